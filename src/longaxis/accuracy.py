@@ -1,0 +1,169 @@
+"""The accuracy contract, and estimates of error. Pure functions of spectra.
+
+    allowedᵢ = tol σᵢ + max(50 ε, 5 √min(n, d) ε₆₄) σ₁
+
+bounds both the error of σᵢ and gapᵢ · sin(angle of axis i to the true one).
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from longaxis.dtypes import EPS, EPS64, F32, F64, DType, Host
+
+DEFAULT_TOL = {F32: 1e-4, F64: 1e-8}
+
+GRAM_ROUNDING = 96.0
+"""Rounding of a Gram entry, in ε times its columns' norms. Random rounding would need about 4,
+but on few-valued data, such as flags or repeated rows, every addition rounds the same way."""
+
+_TINY = float(np.finfo(float).tiny)
+_CHUNK_CELLS = 2**17
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What is asked of a decomposition."""
+
+    wanted: int | float | Literal["mle"]
+    """A count, a share of the variance, or Minka's choice."""
+    limit: int
+    """min(n, d)."""
+    dtype: DType
+    tol: float
+    whiten: bool = False
+
+    @property
+    def floor64(self) -> float:
+        """What a stable float64 SVD achieves, relative to σ₁."""
+        return max(50.0, 5.0 * math.sqrt(self.limit)) * EPS64
+
+    @property
+    def floor(self) -> float:
+        return max(50.0 * EPS[self.dtype], self.floor64)
+
+    def count(self, values: Host, total: float) -> int:
+        """How many of the leading `values` must meet the contract."""
+        if isinstance(self.wanted, float):
+            wanted = count_for_share(shares_of(values, total).astype(self.dtype), self.wanted)
+        else:
+            wanted = self.limit if self.wanted == "mle" else self.wanted
+        return max(1, min(wanted, self.limit, len(values)))
+
+    def allowed(self, values: Host, noise_level: Host) -> Host:
+        allowed = self.tol * values + self.floor * values[0]
+        if self.whiten:
+            # Whitening divides by σᵢ, so a floor that follows σ₁ would hide a large error.
+            relative = max(self.tol, 2 * EPS[self.dtype]) * values + self.floor64 * values[0]
+            allowed = np.where(values > noise_level, np.minimum(relative, allowed), allowed)
+        return allowed
+
+
+def shares_of(values: Host, total: float) -> Host:
+    return values**2 / total if total > 0 else np.zeros_like(values)
+
+
+def count_for_share(shares: Host, share: float) -> int:
+    """The fewest components that explain more than `share`. One more than all, if none do."""
+    if not shares.any():
+        return 1
+    return int(np.searchsorted(np.cumsum(shares), share, side="right")) + 1
+
+
+class Noise(NamedTuple):
+    """Rounding in a Gram matrix, as seen from each of its eigenvectors."""
+
+    own: Host
+    """The part that moves an eigenvalue by itself."""
+    shared: Host
+    """The part that also couples it to its neighbours, and so grows in a cluster."""
+
+    def plus(self, other: Noise | None) -> Noise:
+        return self if other is None else Noise(self.own + other.own, self.shared + other.shared)
+
+
+class Estimate(NamedTuple):
+    """Estimates from above, one per component."""
+
+    error: Host
+    """|computed σᵢ − σᵢ|."""
+    spill: Host
+    """gap · sine, for the axis itself and for any cluster around it."""
+    sine: Host
+
+    def plus(self, other: Estimate) -> Estimate:
+        return Estimate(self.error + other.error, self.spill + other.spill, self.sine + other.sine)
+
+
+def eigh_rounding(size: int) -> float:
+    """The error of a float64 symmetric eigensolver, relative to the largest eigenvalue."""
+    return (8.0 + math.sqrt(size) / 2) * EPS64
+
+
+def squared_errors(
+    squares: Host, noise: Noise, absolute: float = 0.0, spectrum: tuple[Host, Host] | None = None
+) -> Host:
+    """Eᵢ, the error of each eigenvalue λᵢ. Eigenvalues i and j are coupled by √(EᵢEⱼ).
+
+    Within a cluster of m values, random rounding adds up as √m. If `squares` are not all the
+    eigenvalues, `spectrum` stands for those, as falling values and their multiplicities.
+    """
+    alone = noise.own + absolute
+    size = len(squares) if spectrum is None else spectrum[1].sum()
+    errors = alone + max(2.0, math.sqrt(size) / 3) * noise.shared
+    if spectrum is None and (squares[:-1] - squares[1:] > errors[:-1] + errors[1:]).all():
+        return alone + noise.shared
+    values, multiplicities = spectrum or (squares, np.ones(len(squares)))
+    rising, below = values[::-1], np.append(0.0, np.cumsum(multiplicities[::-1]))
+    # From above, since rounding spreads a cluster wider than any one of its values would move.
+    for _ in range(2):
+        top = rising.searchsorted(squares + errors, "right")
+        root = np.sqrt(below[top] - below[rising.searchsorted(squares - errors)])
+        # Biased rounding, which GRAM_ROUNDING is sized for, stops growing. The random third goes on.
+        errors = alone + np.maximum(np.clip(root, 1, 2), root / 3) * noise.shared
+    return errors
+
+
+def from_squares(
+    squares: Host, errors: Host, count: int, residuals: Host | None = None
+) -> Estimate:
+    """The estimate for eigenvalues λ with errors E, and residuals ‖Av − λv‖ if they are iterated.
+
+    Discarded directions count too: rounding can push a true component below the cut.
+    """
+    values = np.sqrt(squares)
+    leading = values[:count]
+    width = errors if residuals is None else errors + residuals
+    upper, lower = np.sort(squares + width)[::-1], np.sort(squares - width)[::-1]
+    error = np.maximum(
+        np.sqrt(upper[:count]) - leading, leading - np.sqrt(np.maximum(lower[:count], 0.0))
+    )
+    spill, sine = np.empty(count), np.empty(count)
+    roots = np.sqrt(errors)
+    step = max(1, _CHUNK_CELLS // len(squares))
+    for start in range(0, count, step):
+        rows = slice(start, min(start + step, count))
+        gap = np.abs(squares[rows, None] - squares)
+        coupling = roots[rows, None] * roots
+        spill[rows] = (np.minimum(gap, coupling) / (values[rows, None] + values + _TINY)).max(1)
+        if residuals is not None:
+            coupling += residuals[rows, None]
+        # Where two intervals overlap, even the order is in doubt.
+        turn = np.where(gap > width[rows, None] + width, coupling / (gap + _TINY), 1.0)
+        turn.reshape(-1)[start :: len(squares) + 1] = 0.0
+        sine[rows] = turn.max(1)
+    if residuals is not None:
+        spill += residuals[:count] / (np.maximum(leading, np.sqrt(residuals[:count])) + _TINY)
+    return Estimate(error, spill, sine)
+
+
+def from_perturbation(values: Host, size: float, count: int) -> Estimate:
+    """The estimate for the exact SVD of a matrix that is within `size` of the true one."""
+    steps = values[:-1] - values[1:]
+    gap = np.minimum(np.append(np.inf, steps), np.append(steps, np.inf))[:count]
+    sine = np.where(gap > 2 * size, size / (gap + _TINY), 1.0)
+    return Estimate(np.full(count, size), np.full(count, size), sine)

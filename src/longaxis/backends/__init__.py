@@ -1,0 +1,1 @@
+"""Where arithmetic runs: the array API by default, and what NumPy or CuPy does better."""

@@ -1,0 +1,121 @@
+"""Taking arrays from the caller's library without a copy, and handing results back in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from longaxis.dtypes import Array, Host
+from longaxis.errors import DeviceError
+
+
+def to_host(array: Array) -> Host:
+    if isinstance(array, np.ndarray):
+        return array
+    if compat.is_cupy_array(array):
+        return array.get()
+    if compat.is_torch_array(array):
+        array = array.detach().cpu()
+        return (array.float() if "bfloat16" in str(array.dtype) else array).numpy()
+    if (
+        hasattr(array, "__array_namespace__")
+        and hasattr(array, "__dlpack__")
+        and not compat.is_jax_array(array)
+    ):
+        return np.from_dlpack(array, device="cpu")
+    return np.asarray(array)
+
+
+def cuda_index(device: Any) -> int | None:
+    """The number of the card that a CuPy, torch or JAX device object stands for."""
+    library = type(device).__module__.partition(".")[0]
+    if library == "cupy":
+        return int(device.id)
+    if library == "torch" and device.type == "cuda":
+        return int(device.index or 0)
+    if getattr(device, "platform", None) == "gpu":
+        return int(device.local_hardware_id)
+    return None
+
+
+def is_cpu(device: Any) -> bool:
+    return "cpu" in (getattr(device, "type", None), getattr(device, "platform", None))
+
+
+def has_cupy() -> bool:
+    return find_spec("cupy") is not None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The library and the device in which the caller gets results."""
+
+    xp: Any = np
+    device: Any = "cpu"
+
+    def export(self, array: Array) -> Array:
+        xp = self.xp
+        if xp is np:
+            return to_host(array)
+        if compat.is_cupy_namespace(xp):
+            with self.device:
+                return xp.asarray(array if compat.is_cupy_array(array) else to_host(array))
+        if compat.is_cupy_array(array) and cuda_index(self.device) == array.device.id:
+            with array.device:
+                return xp.from_dlpack(array)
+        if compat.array_namespace(array) is xp:
+            return compat.to_device(array, self.device)
+        host = np.require(to_host(array), requirements="W")
+        if not (host.flags.c_contiguous or host.flags.f_contiguous) or min(host.strides) < 0:
+            host = host.copy()
+        if compat.is_jax_namespace(xp) and is_cpu(self.device):
+            return compat.to_device(xp.from_dlpack(host), self.device)
+        return xp.asarray(host, device=self.device)
+
+
+HOST = Origin()
+
+
+def adopt(array: Array) -> tuple[Array, Origin]:
+    """A view of an array-API array in NumPy or CuPy, whose passes are tuned, where one exists.
+
+    Neither has a bfloat16 of its own, so that type is viewed as its 16 bits.
+    """
+    xp, device = compat.array_namespace(array), compat.device(array)
+    is_torch = compat.is_torch_array(array)
+    if not (is_torch or compat.is_jax_array(array)):
+        return array, Origin(xp, device)
+    if is_torch:
+        if "strided" not in str(array.layout):
+            raise TypeError(
+                "Sparse torch tensors are not supported. Pass a SciPy or CuPy sparse matrix."
+            )
+        array = array.detach().resolve_neg()
+    elif len(array.devices()) > 1:
+        return _bits(np.asarray(array)), Origin(xp, min(array.devices(), key=lambda d: d.id))
+    else:
+        (device,) = array.devices()
+    origin, card = Origin(xp, device), cuda_index(device)
+    if not is_cpu(device) and (card is None or not has_cupy()):
+        if is_torch:
+            return array, origin
+        raise DeviceError(
+            f"JAX arrays on {device} are analysed through CuPy, on CUDA cards only. Install the "
+            "cuda12 or cuda13 extra of longaxis, or pass numpy.asarray(X)."
+        )
+    if is_torch and array.dtype == xp.bfloat16:
+        array = array.view(xp.int16)
+    if card is None:
+        return _bits(np.asarray(array)), origin
+    import cupy
+
+    with cupy.cuda.Device(card):
+        return _bits(cupy.from_dlpack(array)), origin
+
+
+def _bits(array: Array) -> Array:
+    return array.view(np.int16) if array.dtype.name == "bfloat16" else array

@@ -1,0 +1,117 @@
+"""Streaming host data to a CUDA card, with copies that overlap the arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from longaxis.backends.base import Backend, Uploader
+from longaxis.backends.cpu import CpuBackend
+from longaxis.dtypes import Array, DType, Host
+
+
+@dataclass
+class _Slot:
+    """One of the two buffers that take turns."""
+
+    copied: Any
+    """Recorded on the copy stream once the pinned buffer may be refilled."""
+    consumed: Any
+    """Recorded on the compute stream once the device buffer may be refilled."""
+    pinned: Any = None
+    device: Any = None
+
+
+class StagedUploader(Uploader):
+    """Sends blocks through two pinned buffers on a copy stream, in the data's own dtype.
+
+    While the card works on one block, the host fills the next. If the array fits, its blocks
+    land side by side on the card and later passes read them there.
+    """
+
+    def __init__(self, backend: Backend, cupy: Any, cupyx: Any, shape: tuple[int, int]) -> None:
+        super().__init__(backend)
+        self._cupy, self._cupyx, self._shape = cupy, cupyx, shape
+        self._copies: Any = None
+        self._slots: list[_Slot] = []
+        self._kept: Array | None = None
+        self._kept_axis = 0
+        self._kept_until = 0
+
+    def resident(self) -> Array | None:
+        if self._kept is None or self._kept_until < self._shape[self._kept_axis]:
+            return None
+        return self._kept.T if self._kept_axis else self._kept
+
+    def upload(self, block: Array, axis: int, span: slice) -> Array:
+        if not isinstance(block, np.ndarray):
+            return self.backend.asarray(block)
+        lines = block.T if axis else block
+        # CuPy has neither big-endian nor extended floats.
+        dtype = np.dtype(float) if lines.itemsize > 8 else lines.dtype.newbyteorder("=")
+        compute = self._cupy.cuda.get_current_stream()
+        if self._copies is None:
+            self._open(axis, lines.shape[1], dtype)
+        # Everything that reads the previous block has been queued by now.
+        self._slots[0].consumed.record(compute)
+        self._slots.reverse()
+        slot = self._slots[0]
+
+        slot.copied.synchronize()
+        if slot.pinned is None or slot.pinned.size < lines.size:
+            slot.pinned = self._cupyx.empty_pinned(lines.size, dtype)
+        pinned = slot.pinned[: lines.size].reshape(lines.shape)
+        _copy_on_all_cores(lines, pinned)
+
+        target = self._target(slot, axis, span, pinned, compute)
+        self._copies.wait_event(slot.consumed)
+        target.set(pinned, stream=self._copies)
+        slot.copied.record(self._copies)
+        compute.wait_event(slot.copied)
+        return target.T if axis else target
+
+    def drain(self) -> None:
+        """Wait for the copies in flight, which hold no reference to their buffers."""
+        if self._copies is not None:
+            self._copies.synchronize()
+
+    def _open(self, axis: int, across: int, dtype: DType) -> None:
+        cuda = self._cupy.cuda
+        self._copies = cuda.Stream(non_blocking=True)
+        self._slots = [
+            _Slot(cuda.Event(disable_timing=True), cuda.Event(disable_timing=True))
+            for _ in range(2)
+        ]
+        if math.prod(self._shape) * dtype.itemsize <= self.backend.budget() // 2:
+            self._kept = self.backend.empty((self._shape[axis], across), dtype)
+            self._kept_axis = axis
+            # The pool may hand out memory that queued work still uses.
+            for slot in self._slots:
+                slot.consumed.record(cuda.get_current_stream())
+
+    def _target(self, slot: _Slot, axis: int, span: slice, pinned: Host, compute: Any) -> Array:
+        if self._kept is not None and (axis, span.start) == (self._kept_axis, self._kept_until):
+            self._kept_until = span.stop
+            return self._kept[span]
+        if slot.device is None or slot.device.size < pinned.size:
+            slot.device = self.backend.empty((pinned.size,), pinned.dtype)
+            slot.consumed.record(compute)
+        return slot.device[: pinned.size].reshape(pinned.shape)
+
+
+def _copy_on_all_cores(source: Host, target: Host) -> None:
+    """One core copies memory more slowly than the bus carries it."""
+    cpu = CpuBackend()
+
+    def copy(share: Iterator[slice]) -> None:
+        for span in share:
+            target[span] = source[span]
+
+    with cpu.session(source.nbytes):
+        step = -(-len(source) // cpu.workers)
+        spans = [slice(start, start + step) for start in range(0, len(source), step)]
+        cpu.run(spans, copy, len(spans))

@@ -1,0 +1,78 @@
+"""Number formats, described once for every array library."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+"""An array of whichever library the backend uses."""
+Host: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+F32: DType = np.dtype("float32")
+F64: DType = np.dtype("float64")
+EPS: dict[DType, float] = {F32: 2.0**-23, F64: 2.0**-52}
+EPS64 = EPS[F64]
+NAMES: dict[DType, str] = {F32: "float32", F64: "float64"}
+
+_FLOAT_EPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": EPS[F32]}
+_FITS_FLOAT32 = {*_FLOAT_EPS, "bool", "int8", "uint8", "int16", "uint16"}
+_BEYOND_FLOAT64 = {"int64", "uint64", "float96", "float128"}
+_KNOWN = {*_FITS_FLOAT32, *_BEYOND_FLOAT64, "int32", "uint32", "float64"}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """How the input's numbers are stored."""
+
+    name: str
+    eps: float
+    """Relative rounding of a stored value: 0 for integers."""
+    output: DType
+    """The type of the results, unless the user names another."""
+    fits_float32: bool
+    beyond_float64: bool
+    """Whether a value can have more digits than a float64 holds."""
+
+
+@lru_cache(typed=True)
+def stored_as(dtype: Any) -> Stored:
+    """Describe a dtype of any array library, or say why it cannot be analysed."""
+    name = getattr(dtype, "name", None) or str(dtype).rpartition(".")[2]
+    if name.startswith("complex"):
+        raise ValueError(
+            "Complex data not supported. Pass X.real, or put the real and imaginary parts "
+            "side by side as columns."
+        )
+    if name.startswith(("datetime", "timedelta")):
+        raise ValueError(f"The data holds times ({name}). Convert them with X.astype('int64').")
+    if name.startswith(("str", "bytes", "String")):
+        raise ValueError(
+            "The data holds text (strings), not numbers. Convert it with X.astype(float), "
+            "or encode the categories first."
+        )
+    if name not in _KNOWN:
+        raise ValueError(f"The dtype {dtype} is not supported. Convert the data to float32.")
+    eps = _FLOAT_EPS.get(name, EPS64 if "float" in name else 0.0)
+    output = F32 if name in _FLOAT_EPS else F64
+    return Stored(name, eps, output, name in _FITS_FLOAT32, name in _BEYOND_FLOAT64)
+
+
+def two_sum(a: Host, b: Host) -> tuple[Host, Host]:
+    """a + b as the nearest float64 and exactly what that leaves out (Knuth)."""
+    total = a + b
+    b_kept = total - a
+    return total, (a - (total - b_kept)) + (b - b_kept)
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"

@@ -1,0 +1,68 @@
+"""Small factorisations that several solvers share."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from longaxis.backends.base import Backend
+from longaxis.dtypes import EPS, EPS64, F32, F64, Array
+
+_ROUNDS = 6
+
+
+def graded_factor(backend: Backend, gram: Array) -> tuple[Array, float]:
+    """R with RᵀR = gram, accurate for small columns too, and its error relative to the diagonal."""
+    xp = backend.xp
+    norms = xp.sqrt(xp.clip(xp.linalg.diagonal(gram), min=0.0))
+    empty = xp.astype(norms == 0, gram.dtype)
+    inverse = (1 - empty) / (norms + empty)
+    unit = gram * inverse * inverse[:, None]
+    unit += empty * xp.eye(gram.shape[0], dtype=gram.dtype, device=backend.device)
+    factor = backend.cholesky(unit)
+    if factor is not None:
+        return factor * norms, 0.0
+    values, vectors = backend.eigh(unit)
+    roots = backend.asarray(np.sqrt(np.maximum(values, 0.0)))
+    return roots[:, None] * vectors.T * norms, 8 * EPS64 * float(values[0])
+
+
+def random_block(backend: Backend, rng: np.random.Generator, rows: int, columns: int) -> Array:
+    # Column by column, so that a wider block begins with the same vectors.
+    return backend.asarray(rng.standard_normal((columns, rows))).T
+
+
+def orthonormalise(
+    backend: Backend, block: Array, rng: np.random.Generator, against: Array | None = None
+) -> Array:
+    """An orthonormal basis of the columns, taken in order, and orthogonal to `against`.
+
+    Cholesky QR, repeated until a round has had little to do. Dependent columns give way to
+    arbitrary directions.
+    """
+    xp = backend.xp
+    dtype = F64 if block.dtype == xp.float64 else F32
+    identity = xp.eye(block.shape[1], dtype=xp.float64, device=backend.device)
+    for _ in range(_ROUNDS):
+        if against is not None:
+            overlap = backend.astype(backend.cross(against, block), dtype)
+            block = block - backend.matmul(against, overlap)
+        gram = backend.astype(backend.cross(block, block), F64)
+        distance = float(xp.linalg.matrix_norm(gram - identity))
+        if distance <= 8 * EPS[dtype] * block.shape[1] ** 0.5:
+            break
+        factor = backend.cholesky(gram)
+        if factor is None:
+            block = backend.astype(_householder(backend, backend.astype(block, F64), rng), dtype)
+            continue
+        block = backend.matmul(block, backend.astype(xp.linalg.inv(factor), dtype))
+        if distance < 0.5:
+            break
+    return block
+
+
+def _householder(backend: Backend, block: Array, rng: np.random.Generator) -> Array:
+    # A zero column would become a coordinate vector, which the next projection may zero again.
+    xp = backend.xp
+    empty = xp.astype(backend.column_squares(block) == 0, block.dtype)
+    basis, factor = xp.linalg.qr(block + random_block(backend, rng, *block.shape) * empty)
+    return basis * (1 - 2 * xp.astype(xp.linalg.diagonal(factor) < 0, block.dtype))

@@ -1,0 +1,95 @@
+"""Block Lanczos with full reorthogonalisation and thick restarts:
+
+    A Q = Q T + (next block) · B · (last block)ᵀ
+
+so the residual of a Ritz vector Q y is B times the last rows of y.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from longaxis.backends.base import Backend
+from longaxis.dtypes import Array, Host
+from longaxis.solvers.factor import orthonormalise, random_block
+
+
+class Ritz(NamedTuple):
+    squares: Host
+    """The Ritz values, in falling order."""
+    coordinates: Host
+    """Their vectors in the basis, as columns."""
+    residuals: Host
+
+
+class Lanczos:
+    def __init__(
+        self,
+        backend: Backend,
+        apply: Callable[[Array], Array],
+        size: int,
+        width: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._backend, self._apply, self._rng = backend, apply, rng
+        self.size, self.width = size, min(width, size)
+        self.restarted = False
+        self.projected = np.zeros((0, 0))
+        self._rows = backend.empty((0, size))
+        self._next = orthonormalise(backend, random_block(backend, rng, size, self.width), rng)
+        self._coupling = np.zeros((0, 0))
+
+    @property
+    def dimension(self) -> int:
+        return len(self.projected)
+
+    @property
+    def basis(self) -> Array:
+        return self._rows[: self.dimension, :].T
+
+    def step(self) -> None:
+        backend, block = self._backend, self._next
+        old, new = self.dimension, self.dimension + block.shape[1]
+        if new > self._rows.shape[0]:
+            grown = backend.empty((min(self.size, max(2 * old, new + 8 * self.width)), self.size))
+            grown[:old, :] = self._rows[:old, :]
+            self._rows = grown
+        self._rows[old:new, :] = block.T
+        basis = self._rows[:new, :].T
+        image = self._apply(block)
+        overlap = backend.matmul(basis.T, image)
+        column = backend.to_host(overlap)
+        projected = np.empty((new, new))
+        projected[:old, :old] = self.projected
+        projected[:, old:], projected[old:, :] = column, column.T
+        projected[old:, old:] = (column[old:] + column[old:].T) / 2
+        self.projected = projected
+
+        room = self.size - new
+        if room == 0:
+            self._coupling = np.zeros((0, new - old))
+            return
+        rest = image - backend.matmul(basis, overlap)
+        # The last block is whatever is left of the space.
+        seed = rest if room >= rest.shape[1] else random_block(backend, self._rng, self.size, room)
+        self._next = orthonormalise(backend, seed, self._rng, against=basis)
+        self._coupling = backend.to_host(backend.matmul(self._next.T, rest))
+
+    def ritz(self) -> Ritz:
+        backend = self._backend
+        squares, coordinates = backend.eigh(backend.asarray(self.projected))
+        coordinates = backend.to_host(coordinates)
+        residuals = self._coupling @ coordinates[self.dimension - self._coupling.shape[1] :]
+        return Ritz(np.maximum(squares, 0.0), coordinates, np.linalg.norm(residuals, axis=0))
+
+    def vectors(self, ritz: Ritz, count: int) -> Array:
+        return self._backend.matmul(self.basis, self._backend.asarray(ritz.coordinates[:, :count]))
+
+    def restart(self, ritz: Ritz, keep: int) -> None:
+        """Shrink the basis to the leading Ritz vectors. The next block stays as it is."""
+        self._rows[:keep, :] = self.vectors(ritz, keep).T
+        self.projected = np.diag(ritz.squares[:keep])
+        self.restarted = True

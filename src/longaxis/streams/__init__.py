@@ -1,0 +1,1 @@
+"""Data that is read once, in batches: summaries of it that merge."""
