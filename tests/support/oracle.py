@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import mpmath
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
 EPS64 = np.finfo(np.float64).eps
@@ -58,7 +57,7 @@ def truth_of(X, weights=None, center=True, scale=False, *, exact=False):
         D = (D / unit).astype(np.float64)
         wide = len(D) < D.shape[1]
         basis, factor = _tree_qr(D.T if wide else D, with_basis=wide)
-        left, values, axes = scipy.linalg.svd(factor, lapack_driver="gesvd")
+        left, values, axes = np.linalg.svd(factor)
         axes = (basis @ left).T if wide else axes
         values = (values * unit).astype(np.float64)
     return Truth(values, axes, mean.astype(float), scale.astype(float), limit, divisor)

@@ -1,0 +1,73 @@
+"""The array libraries and devices that tests run on.
+
+LONGAXIS_PLACES, a comma-separated list, picks some of them. Those must then be present.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+from longaxis.backends import libraries
+
+_CHOSEN = os.environ.get("LONGAXIS_PLACES")
+_ALL = "numpy,strict,torch,torch-generic,cupy,host-to-cuda,torch-cuda"
+PLACES = (_CHOSEN or _ALL).split(",")
+
+
+@dataclass
+class Place:
+    name: str
+    put: Callable
+    """From a NumPy array to this place's own."""
+    device: str | None = None
+    """The `device` argument to pass."""
+
+
+@cache
+def has_gpu():
+    if find_spec("cupy") is None:
+        return False
+    import cupy
+
+    return cupy.cuda.is_available()
+
+
+def open_place(name):
+    """The place, or None if this machine lacks it."""
+    if name == "numpy":
+        return Place(name, np.asarray)
+    if name == "strict":
+        import array_api_strict as xp
+
+        return Place(name, lambda X: xp.asarray(X, device=xp.Device("device1")))
+    if name in ("cupy", "host-to-cuda", "torch-cuda") and not has_gpu():
+        return None
+    if name == "cupy":
+        import cupy
+
+        return Place(name, cupy.asarray)
+    if name == "host-to-cuda":
+        return Place(name, np.asarray, "cuda")
+    if find_spec("torch") is None:
+        return None
+    import torch
+
+    if name == "torch-cuda" and not torch.cuda.is_available():
+        return None
+    device = "cuda" if name == "torch-cuda" else "cpu"
+    return Place(name, lambda X: torch.tensor(np.ascontiguousarray(X), device=device))
+
+
+def skip_unless_present(name, monkeypatch):
+    place = open_place(name)
+    if place is None:
+        (pytest.fail if _CHOSEN else pytest.skip)(f"{name} is not available here")
+    if name == "torch-generic":
+        # The route of a CUDA tensor without CuPy: torch's own array API, and not a NumPy view.
+        monkeypatch.setattr(libraries, "is_cpu", lambda device: False)
+    return place
