@@ -1,0 +1,91 @@
+"""Time longaxis beside its peers, with the true error beside each time."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import cache
+from bench.suites import SUITES
+
+HERE = Path(__file__).parent
+GPU_SECONDS = 300
+
+
+def parse():
+    parser = argparse.ArgumentParser(
+        "python -m bench",
+        description=__doc__,
+        epilog=f"Inputs and truths are kept in ${cache.VARIABLE}, or ~/.cache/longaxis-bench.",
+    )
+    add = parser.add_argument
+    add("--quick", action="store_true", help="tiny inputs, for errors only; every CPU suite")
+    add("--gpu", action="store_true", help="the GPU suite; fails without a card")
+    names = [name for name in SUITES if name != "gpu"]
+    add("--suite", nargs="+", action="extend", choices=names, help="default: goals")
+    add("-k", default="", metavar="EXPR", help="choose cases by name, as in pytest")
+    add("--peers", choices=("all", "default", "none"), default="all")
+    add("--output", type=Path, default=Path("build/bench"), metavar="DIR")
+    add("--seconds", type=float, help=f"start nothing after this long; {GPU_SECONDS} with --gpu")
+    add("--report", type=Path, metavar="FILE", help="only redraw the table and chart of this JSON")
+    options = parser.parse_args()
+    if options.gpu:
+        options.suite = ["gpu", *(options.suite or [])]
+        options.seconds = options.seconds or GPU_SECONDS
+    options.suite = list(dict.fromkeys(options.suite or (names if options.quick else ["goals"])))
+    return options
+
+
+def report(path):
+    from bench import chart, tables
+
+    results = json.loads(path.read_text(encoding="utf-8"))
+    text = tables.markdown(results)
+    path.with_suffix(".md").write_text(text, encoding="utf-8")
+    chart.draw(results, path.with_suffix(".png"))
+    print(text.partition("## Other contenders")[0])
+    print(f"All contenders: {path.with_suffix('.md')}, with the .json and .png beside it.")
+
+
+def require_card():
+    # scikit-learn takes CuPy arrays only if SciPy is imported with this set.
+    os.environ["SCIPY_ARRAY_API"] = "1"
+    from bench import card
+
+    try:
+        card.name()
+    except Exception as error:
+        sys.exit(f"--gpu needs CuPy and a CUDA card. {type(error).__name__}: {error}")
+
+
+def measure(options):
+    if options.gpu:
+        require_card()
+    import pytest
+
+    from bench.run import Run
+
+    options.output.mkdir(parents=True, exist_ok=True)
+    name = "-".join(["quick"] if options.quick else options.suite)
+    run = Run(options, options.output / f"{name}.json")
+    arguments = ["-c", str(HERE / "pytest.ini"), str(HERE / "measure.py"), "-k", options.k]
+    status = pytest.main(arguments, plugins=[run])
+    if run.records:
+        report(run.path)
+    return status
+
+
+def main():
+    options = parse()
+    if options.report:
+        return report(options.report)
+    with tempfile.TemporaryDirectory() as folder:
+        if options.quick:
+            os.environ[cache.VARIABLE] = folder
+        return measure(options)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

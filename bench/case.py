@@ -1,0 +1,71 @@
+"""What is measured: an input, a call, and who competes."""
+
+from dataclasses import dataclass, field, replace
+
+SKLEARN = "scikit-learn"
+REAL = ("fashion", "gpt2")
+FITS = ("fit", "fit_transform", "partial_fit", "svd")
+
+
+@dataclass(frozen=True)
+class Data:
+    rows: int
+    columns: int
+    dtype: str = "float32"
+    kind: str = "harmonic"
+    """A spectrum of `inputs.SPECTRA`, "sparse", or one of `REAL`."""
+    density: float = 0.0
+    on_card: bool = False
+    """Generated on the GPU whenever it is needed, and never stored."""
+
+
+@dataclass(frozen=True)
+class Case:
+    data: Data
+    components: int | None
+    call: str = "fit"
+    form: str = "array"
+    """How the data is handed over: see `forms.present`."""
+    options: dict = field(default_factory=dict)
+    """Arguments of longaxis.PCA. The peers do the nearest thing."""
+    weighted: bool = False
+    default: str | None = SKLEARN
+    peers: tuple[str, ...] = ()
+    goal: float | None = None
+    """The wanted speed-up over `default`, or without one over the fastest accurate peer."""
+    goal_seconds: float | None = None
+
+    @property
+    def label(self):
+        data = self.data
+        if self.call == "import":
+            return "import"
+        parts = [self.call, f"{data.rows}x{data.columns}", data.dtype]
+        parts += [f"k{self.components or 'all'}"] * (self.call != "lstsq")
+        parts += [part for part in (data.kind, self.form) if part not in ("harmonic", "array")]
+        return "-".join([*parts, *self.options, *["weighted"] * self.weighted])
+
+    @property
+    def count(self):
+        return self.components or min(self.data.rows, self.data.columns)
+
+    @property
+    def centred(self):
+        return self.call != "svd" and self.options.get("center", True)
+
+    @property
+    def precision(self):
+        """The type whose contract every contender is held to."""
+        narrow = self.data.dtype in ("float32", "float16")
+        return self.options.get("dtype", "float32" if narrow else "float64")
+
+    @property
+    def subject(self):
+        return "longaxis (GPU)" if self.data.on_card else "longaxis"
+
+    def shrunk(self):
+        """The same case at a size that only shows errors."""
+        rows, columns = self.data.rows, self.data.columns
+        rows, columns = (40, 160) if rows < columns else (min(rows, 600), min(columns, 40))
+        data = replace(self.data, rows=rows, columns=columns, density=self.data.density and 0.2)
+        return replace(self, data=data, components=self.components and min(self.components, 5))

@@ -1,0 +1,213 @@
+"""Each contender, as a function from a case and its input to a job.
+
+Optional libraries are imported here, untimed, so that a missing one affects only its own row.
+"""
+
+from functools import partial
+
+import numpy as np
+import scipy.sparse.linalg
+import sklearn
+from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import longaxis.estimator
+from bench import inputs
+from bench.case import SKLEARN
+from bench.jobs import Job, NotApplicableError, decomposition, estimator_job, importing
+
+GPU = " (GPU)"
+WIDEST_COVARIANCE = 10_000
+
+
+def job_for(name, case, X):
+    """A name is a key of `CONTENDERS`, then perhaps a setting, then perhaps `GPU`."""
+    plain = name.removesuffix(GPU)
+    key, *setting = [plain] if plain in CONTENDERS else plain.rsplit(" ", 1)
+    return CONTENDERS[key](case, X, name != plain, *setting)
+
+
+def _placed(X, gpu):
+    return inputs.array_module(True).asarray(X) if gpu else X
+
+
+def _svd_job(run):
+    return Job(run, lambda usv: decomposition(*(p[np.argsort(-usv[1])] for p in usv[1:])))
+
+
+def _lstsq_job(solve, X):
+    return Job(partial(solve, X, inputs.targets_for(X)), lambda x: {"solution": x})
+
+
+def _longaxis(case, X, gpu, solver="auto"):
+    match case.call:
+        case "import":
+            return importing("from longaxis import PCA")
+        case "svd":
+            return _svd_job(partial(longaxis.svd, X, case.components))
+        case "lstsq":
+            return _lstsq_job(longaxis.lstsq, X)
+    options = {"svd_solver": solver, "device": "cuda" if gpu else None, **case.options}
+    return estimator_job(partial(longaxis.PCA, case.components, **options), case, X)
+
+
+def _upload_first(case, X, gpu):
+    def run():
+        return longaxis.PCA(case.components).fit(_placed(X, gpu))
+
+    return Job(run, lambda pca: decomposition(pca.singular_values_, pca.components_))
+
+
+def _sklearn(case, X, gpu, solver="auto"):
+    if case.call == "import":
+        return importing("from sklearn.decomposition import PCA")
+    if solver == "covariance_eigh" and X.shape[1] > WIDEST_COVARIANCE:
+        raise NotApplicableError("too wide for a covariance matrix")
+    if solver in ("arpack", "randomized") and case.components is None:
+        raise NotApplicableError("meant for few components")
+    options = {"svd_solver": solver, "whiten": case.options.get("whiten", False)}
+    if gpu:
+        sklearn.set_config(array_api_dispatch=True)
+        options["power_iteration_normalizer"] = "QR"  # LU is not in the array API.
+    make = partial(PCA, case.components, random_state=0, **options)
+    if case.options.get("scale"):
+        # StandardScaler divides by n, where the truth has n − 1.
+        job = estimator_job(lambda: make_pipeline(StandardScaler(), make()), case, X)
+        return job._replace(answer=partial(_rescaled, job.answer, np.sqrt(1 - 1 / len(X))))
+    return estimator_job(make, case, X)
+
+
+def _rescaled(answer_of, factor, result):
+    answer = answer_of(result)
+    return {**answer, "values": answer["values"] * factor}
+
+
+def _estimator(kind, case, X, gpu):
+    return estimator_job(partial(kind, n_components=case.components), case, X)
+
+
+def _intelex(case, X, gpu):
+    from sklearnex.decomposition import PCA
+
+    return _estimator(PCA, case, X, gpu)
+
+
+def _dask_ml(case, X, gpu, solver="auto"):
+    from dask_ml.decomposition import PCA
+
+    return _estimator(partial(PCA, svd_solver=solver, random_state=0), case, X, gpu)
+
+
+class _Faiss:
+    """faiss.PCAMatrix behind scikit-learn's names."""
+
+    def __init__(self, faiss, n_components):
+        self.faiss, self.count = faiss, n_components
+
+    def fit(self, X):
+        self.matrix = self.faiss.PCAMatrix(X.shape[1], self.count or min(X.shape))
+        # Otherwise it trains on a sample of 1000 rows per column.
+        self.matrix.max_points_per_d = len(X)
+        self.matrix.train(X)
+        return self
+
+    def transform(self, X):
+        return self.matrix.apply(X)
+
+    def fit_transform(self, X):
+        return self.fit(X).transform(X)
+
+    @property
+    def components_(self):
+        return self.faiss.vector_to_array(self.matrix.A).reshape(self.matrix.d_out, -1)
+
+    @property
+    def singular_values_(self):
+        squares = self.faiss.vector_to_array(self.matrix.eigenvalues)[: self.matrix.d_out]
+        return np.sqrt(np.maximum(squares, 0))
+
+
+def _faiss(case, X, gpu):
+    import faiss
+
+    return _estimator(partial(_Faiss, faiss), case, X, gpu)
+
+
+def _torch(case, X, gpu, setting="default"):
+    import torch
+
+    k = case.count
+
+    def run():
+        A = torch.from_dlpack(X).to(getattr(torch, case.precision))
+        if setting == "svd":
+            U, S, Vh = torch.linalg.svd(A - A.mean(0), full_matrices=False)
+        else:
+            q, niter = (min(2 * k + 10, *X.shape), 7) if setting == "thorough" else (k, 2)
+            U, S, V = torch.pca_lowrank(A, q, niter=niter)
+            Vh = V.T
+        return S[:k], Vh[:k], *([U[:, :k] * S[:k]] if case.call == "fit_transform" else [])
+
+    torch.manual_seed(0)
+    return Job(run, lambda parts: decomposition(*(part.cpu().numpy() for part in parts)))
+
+
+def _cuml(case, X, gpu):
+    def recipe():
+        A = _placed(X, gpu)
+        centred = A - A.mean(axis=0)
+        return _leading(inputs.array_module(gpu), centred.T @ centred, case.count)
+
+    try:
+        from cuml import PCA
+    except ImportError:
+        return Job(recipe, lambda parts: {**decomposition(*parts), "route": "plain CuPy"})
+    job = _estimator(partial(PCA, output_type="cupy"), case, X, gpu)
+    return job._replace(answer=lambda result: {**job.answer(result), "route": "cuML"})
+
+
+def _numpy_cov(case, X, gpu):
+    weights = inputs.weights_for(X)
+
+    def run():
+        gram = np.cov(X, rowvar=False, aweights=weights, bias=True) * weights.sum()
+        return _leading(np, gram, case.count)
+
+    return Job(run, lambda parts: decomposition(*parts))
+
+
+def _leading(xp, gram, k):
+    squares, vectors = xp.linalg.eigh(gram)
+    return xp.sqrt(xp.maximum(squares[::-1][:k], 0)), vectors.T[::-1][:k]
+
+
+def _svds(case, X, gpu):
+    return _svd_job(partial(scipy.sparse.linalg.svds, X, case.components, random_state=0))
+
+
+def _numpy_svd(case, X, gpu):
+    return _svd_job(partial(np.linalg.svd, X, full_matrices=False))
+
+
+def _numpy_lstsq(case, X, gpu):
+    return _lstsq_job(lambda A, b: np.linalg.lstsq(A, b)[0], X)
+
+
+CONTENDERS = {
+    "longaxis": _longaxis,
+    "upload, then longaxis": _upload_first,
+    SKLEARN: _sklearn,
+    "IncrementalPCA": partial(_estimator, IncrementalPCA),
+    "TruncatedSVD": partial(_estimator, partial(TruncatedSVD, random_state=0)),
+    "intelex": _intelex,
+    "dask-ml": _dask_ml,
+    "faiss": _faiss,
+    "torch.pca_lowrank": _torch,
+    "torch.linalg.svd": partial(_torch, setting="svd"),
+    "cuML or its recipe": _cuml,
+    "numpy.cov": _numpy_cov,
+    "numpy.linalg.svd": _numpy_svd,
+    "numpy.linalg.lstsq": _numpy_lstsq,
+    "scipy svds": _svds,
+}

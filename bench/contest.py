@@ -1,0 +1,135 @@
+"""One case: the contenders take turns, and those that cannot win drop out."""
+
+import math
+import time
+from contextlib import suppress
+
+import scipy.sparse
+
+from bench import card, inputs
+from bench.case import SKLEARN
+from bench.contenders import GPU
+from bench.jobs import HEAD
+from bench.process import Process, StoppedError
+from bench.truth import truth_for
+from bench.verdict import judge
+from bench.worker import describe
+
+PEER_CAP, LONG_CAP = 12.0, 120.0
+HOPELESS = 2.0
+"""A peer this many times slower than the best accurate one gets no more time."""
+START_UP = 1.0
+"""The seconds that a first call may spend on loading libraries."""
+ENOUGH = 5.0
+"""The seconds of timed calls after which a peer gets no further turn."""
+
+
+class Contest:
+    def __init__(self, case, peers, processes, *, rounds, window, deadline):
+        self.case, self.processes = case, processes
+        self.rounds, self.window, self.deadline = rounds, window, deadline
+        self.entries = {
+            name: {"device": "gpu" if name.endswith(GPU) else "cpu", "status": "ok", "times": []}
+            for name in (case.subject, *peers)
+        }
+        self.active, self.loaded = set(self.entries), set()
+        self.truth = truth_for(case)
+        self._describe_input()
+
+    def _describe_input(self):
+        X = inputs.load(self.case.data, mapped=True)
+        if scipy.sparse.issparse(X):
+            self.head, self.elements = X[:HEAD].toarray(), X.nnz
+            self.bytes = X.data.nbytes + X.indices.nbytes + X.indptr.nbytes
+        else:
+            X = X[:1] if self.case.call == "transform_row" else X
+            self.head, self.elements, self.bytes = inputs.host(X[:HEAD]), X.size, X.nbytes
+        self.rows = X.shape[0]
+        del X
+        if self.case.data.on_card:
+            card.empty_pools()
+
+    def peers_turn(self):
+        for name in list(self.entries)[1:]:
+            self.turn(name)
+
+    def turn(self, name):
+        entry = self.entries[name]
+        if name not in self.active:
+            return
+        try:
+            self._measure(name, entry)
+        except StoppedError as stop:
+            if not entry["times"]:
+                entry["status"], entry["note"] = stop.args
+            self._release(name)
+        else:
+            if len(entry["times"]) == self.rounds or not self._deserves_more(name, entry):
+                self._release(name)
+
+    def close(self):
+        for name in list(self.active):
+            self._release(name)
+
+    def _measure(self, name, entry):
+        process = self.processes.setdefault(name, Process(name))
+        if name != self.case.subject and time.monotonic() > self.deadline:
+            raise StoppedError("skipped", "the run's time was up")
+        if name not in self.loaded:
+            if name == f"{SKLEARN} {self.entries.get(SKLEARN, {}).get('route')}":
+                raise StoppedError("not applicable", "the same as the default")
+            self.loaded.add(name)
+            process.ask("prepare", self.case, cap=LONG_CAP)
+            seconds, on_card = process.ask("first", cap=self._cap(name), interval=0.005)
+            entry["peak_bytes"] = process.peak if on_card is None else on_card
+            self._judge(entry, process.ask("answer", cap=LONG_CAP))
+        # A long first call on the CPU is as good as a warm one.
+        if self.window and (entry["times"] or seconds < START_UP or name.endswith(GPU)):
+            seconds = process.ask("repeat", self.window, cap=self._cap(name) + self.window)
+        entry["times"].append(seconds)
+        if self.window:
+            process.ask("settle", cap=PEER_CAP)
+
+    def _judge(self, entry, answer):
+        try:
+            errors = judge(self.case, answer, self.truth, self.head)
+        except ValueError as error:
+            raise StoppedError("failed", describe(error)) from None
+        errors = {part: float(e) if e < 1e300 else 1e300 for part, e in errors.items()}
+        entry.update({key: answer[key] for key in ("route", "passes") if key in answer})
+        entry.update(errors=errors, accurate=max(errors.values(), default=0) <= 1)
+
+    def _best_peer(self):
+        peers = [entry for name, entry in self.entries.items() if is_peer(name, self.case)]
+        return min(
+            (min(e["times"]) for e in peers if e["times"] and e["accurate"]), default=math.inf
+        )
+
+    def _cap(self, name):
+        if name == self.case.subject:
+            return LONG_CAP
+        if name in (self.case.default, SKLEARN, "longaxis"):
+            cap = 2 * PEER_CAP if self.case.data.on_card else LONG_CAP
+        elif self.case.data.on_card or not self.window:
+            # Here the first call is mostly start-up, and says little about the speed.
+            cap = PEER_CAP
+        else:
+            cap = min(PEER_CAP, HOPELESS * self._best_peer() + START_UP)
+        return min(cap, max(self.deadline - time.monotonic(), START_UP))
+
+    def _deserves_more(self, name, entry):
+        if name == self.case.subject:
+            return True
+        in_reach = entry["accurate"] and min(entry["times"]) <= HOPELESS * self._best_peer()
+        return sum(entry["times"]) < ENOUGH and (in_reach or name == self.case.default)
+
+    def _release(self, name):
+        self.active.discard(name)
+        if name in self.loaded and self.processes[name].child is not None:
+            with suppress(StoppedError):
+                self.processes[name].ask("release", cap=PEER_CAP)
+
+
+def is_peer(name, case):
+    """longaxis on the CPU, shown beside a GPU run, is not one."""
+    return name not in (case.subject, "longaxis")

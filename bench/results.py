@@ -1,0 +1,72 @@
+"""From a finished contest to its record, and from records to the summary."""
+
+import json
+from dataclasses import asdict
+from statistics import geometric_mean
+
+from bench.contest import is_peer
+from bench.limit import limit_of
+from bench.suites import OVERALL_GOALS
+
+
+def record_of(contest, limits):
+    case, entries = contest.case, contest.entries
+    timed = {name: entry for name, entry in entries.items() if entry["times"]}
+    for name, entry in timed.items():
+        seconds = entry["seconds"] = min(entry["times"])
+        entry["rows_per_s"], entry["gb_per_s"] = (
+            contest.rows / seconds,
+            contest.bytes / seconds / 1e9,
+        )
+        if not is_peer(name, case) and (limit := limit_of(contest, entry, limits[entry["device"]])):
+            entry["limit"] = {**limit, "share": limit["seconds"] / seconds}
+    record = {
+        "data": asdict(case.data),
+        **{key: getattr(case, key) for key in ("call", "components", "subject", "default", "goal")},
+        "contenders": entries,
+    }
+    if case.subject not in timed:
+        return record
+    own = timed[case.subject]
+    if case.default in timed:
+        record["against_default"] = timed[case.default]["seconds"] / own["seconds"]
+    accurate = {n: e["seconds"] for n, e in timed.items() if e["accurate"] and is_peer(n, case)}
+    if accurate:
+        record["fastest_accurate"] = best = min(accurate, key=accurate.get)
+        record["against_accurate"] = accurate[best] / own["seconds"]
+    ratio = record.get("against_default" if case.default else "against_accurate")
+    if case.goal and ratio:
+        record["goal_met"] = ratio >= case.goal and own["accurate"]
+    if case.goal_seconds:
+        record["goal_seconds"] = case.goal_seconds
+    return record
+
+
+def summary_of(records):
+    """For each suite and ratio: the geometric mean, the worst, and how many cases have it."""
+    summary = {}
+    for suite in dict.fromkeys(record["suite"] for record in records):
+        for key, goal in OVERALL_GOALS.items():
+            if ratios := [r[key] for r in records if r["suite"] == suite and key in r]:
+                summary.setdefault(suite, {})[key] = {
+                    "geometric_mean": geometric_mean(ratios),
+                    "worst": min(ratios),
+                    "cases": len(ratios),
+                    "goal": goal if suite == "goals" else None,
+                }
+    return summary
+
+
+def write(path, header, records):
+    """One case a line, at four digits, so that the file is small and its diffs are readable."""
+
+    def text(value):
+        short = json.loads(json.dumps(value), parse_float=lambda x: float(f"{float(x):.4g}"))
+        return json.dumps(short, ensure_ascii=False)
+
+    fields = {**header, "summary": summary_of(records)}
+    lines = "".join(f'"{key}": {text(value)},\n' for key, value in fields.items())
+    cases = ",\n".join(map(text, records))
+    partial = path.with_suffix(".partial")
+    partial.write_text(f'{{\n{lines}"cases": [\n{cases}\n]}}\n', encoding="utf-8")
+    partial.replace(path)

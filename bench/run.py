@@ -1,0 +1,61 @@
+"""One run of the benchmark, as a pytest plugin that supplies the cases and keeps the results."""
+
+import datetime
+import math
+import time
+
+import pytest
+
+from bench import machine, results
+from bench.case import REAL
+from bench.contest import Contest
+from bench.inputs import UnavailableError
+from bench.suites import SUITES
+
+ROUNDS, WINDOW = 3, 0.15
+
+
+class Run:
+    def __init__(self, options, path):
+        self.options, self.path = options, path
+        self.deadline = time.monotonic() + (options.seconds or math.inf)
+        self.processes, self.records = {}, []
+        self.header = {
+            "date": datetime.date.today().isoformat(),
+            "quick": options.quick,
+            "peers": options.peers,
+            "machine": machine.describe("gpu" in options.suite, options.quick),
+        }
+
+    def pytest_generate_tests(self, metafunc):
+        cases = [
+            pytest.param(self, suite, case, id=f"{suite}-{case.label}")
+            for suite in self.options.suite
+            for case in SUITES[suite]()
+        ]
+        metafunc.parametrize(("run", "suite", "case"), cases)
+
+    def pytest_sessionfinish(self):
+        for process in self.processes.values():
+            process.kill()
+
+    def contest(self, case):
+        quick = self.options.quick
+        if time.monotonic() > self.deadline:
+            raise UnavailableError("The run's time was up.")
+        if quick and case.data.kind in REAL:
+            raise UnavailableError("The quick mode uses no real data.")
+        peers = {"all": (case.default, *case.peers), "default": (case.default,), "none": ()}
+        return Contest(
+            case.shrunk() if quick else case,
+            [name for name in peers[self.options.peers] if name],
+            self.processes,
+            # A card has no room for every contender's copy of the data, so each has one turn.
+            rounds=1 if quick or case.data.on_card else ROUNDS,
+            window=0 if quick else WINDOW,
+            deadline=self.deadline,
+        )
+
+    def keep(self, suite, case, record):
+        self.records.append({"suite": suite, "name": case.label, **record})
+        results.write(self.path, self.header, self.records)

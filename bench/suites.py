@@ -1,0 +1,148 @@
+"""The cases. Variances fall as 1/i unless a kind is named."""
+
+from dataclasses import replace
+
+from bench.case import SKLEARN, Case, Data
+
+F32, F64 = "float32", "float64"
+OVERALL_GOALS = {"against_default": 4.0, "against_accurate": 2.0}
+
+# Likely winners come first, because the best time so far caps the later peers.
+SOLVERS = tuple(f"{SKLEARN} {name}" for name in ("covariance_eigh", "arpack", "randomized", "full"))
+OTHERS = ("intelex", "faiss", "torch.pca_lowrank", "torch.pca_lowrank thorough")
+DENSE = (SOLVERS[0], *OTHERS[:2], *SOLVERS[1:], *OTHERS[2:])
+FORCED = tuple(
+    f"longaxis {name}"
+    for name in ("covariance_eigh", "randomized", "refined", "covariance_svd", "full")
+)
+MODELS = (SOLVERS[0], "intelex", "faiss")
+INCREMENTAL = {"default": "IncrementalPCA"}
+
+
+def sparse(rows, columns, density):
+    return Data(rows, columns, F64, "sparse", density)
+
+
+def goals():
+    tall = [
+        (Data(2_000_000, 32), 8, 4),
+        (Data(1_000_000, 100, F64), 10, 3),
+        (Data(500_000, 256), 32, 2),
+        (Data(100_000, 768), 64, 1.5),
+    ]
+    fits = [
+        (Data(150, 4, F64), 2, 1.2),
+        *tall,
+        (Data(50_000, 2000), 50, 4),
+        (Data(8000, 8000), 20, 3),
+        (Data(5000, 1000, F64), None, 5),
+        (Data(500, 50_000, F64), 20, 10),
+        (Data(500, 50_000, F64), None, 10),
+    ]
+    for data, k, goal in fits:
+        yield Case(data, k, peers=DENSE, goal=goal)
+    # scikit-learn's default is wrong here, so the goal is set against its SVD.
+    steep = Data(200_000, 200, F64, "steep")
+    yield Case(steep, None, default=SOLVERS[3], peers=(SKLEARN, *OTHERS), goal=5)
+    for data, k, _ in tall:
+        yield Case(data, k, "transform", peers=MODELS, goal=2)
+    yield Case(Data(10_000, 256), 32, "transform_row", peers=MODELS, goal=5)
+    for data in (sparse(100_000, 2000, 0.07), sparse(200_000, 30_000, 0.002)):
+        yield Case(data, 50, peers=SOLVERS[:2], goal=3)
+    yield Case(Data(400_000, 256), 32, "partial_fit", goal=40, **INCREMENTAL)
+    yield Case(
+        Data(2_000_000, 256), 32, form="dask", default="dask-ml", peers=("dask-ml full",), goal=5
+    )
+    for dtype in (F32, "uint8"):
+        yield Case(Data(60_000, 784, dtype, "fashion"), 50, "fit_transform", peers=DENSE, goal=1)
+    yield Case(Data(1_000_000, 100, F64), None, "lstsq", default="numpy.linalg.lstsq", goal=3)
+
+
+def wide():
+    small, large = Data(200, 10, F64), Data(200_000, 128)
+    calls = ("fit", "fit_transform", "transform", "inverse_transform", "score")
+    for data, k in ((small, 3), (large, 16)):
+        for call in (*calls, "hotelling_t2", "reconstruction_error", "get_precision"):
+            yield Case(data, k, call)
+        yield Case(data, k, "partial_fit", **INCREMENTAL)
+        yield Case(data, None, "svd", default="numpy.linalg.svd")
+        yield Case(data, None, "lstsq", default="numpy.linalg.lstsq")
+    yield Case(Data(20_000, 1000), 20, "svd", default="scipy svds")
+    yield Case(sparse(50_000, 10_000, 0.002), 20, "svd", default="scipy svds")
+    for call in ("fit", "transform"):
+        yield Case(sparse(50_000, 10_000, 0.002), 20, call)
+    shapes = [(3_000_000, 3), (3000, 50), (30_000, 400), (1200, 1200), (100, 60_000), (1000, 5000)]
+    for shape in shapes:
+        for k in (2, None):
+            yield Case(Data(*shape), k)
+    for kind in ("flat", "steep", "deficient"):
+        yield Case(Data(50_000, 200, F64, kind), None)
+        yield Case(Data(5000, 2000, F32, kind), 20)
+    for form in ("fortran", "strided", "pandas", "polars", "torch"):
+        yield Case(large, 16, form=form)
+    for dtype in ("uint8", "float16", "int64"):
+        yield Case(replace(large, dtype=dtype), 16)
+    yield Case(replace(large, dtype="uint8"), 16, options={"dtype": F32})
+    yield Case(large, 16, weighted=True, default="numpy.cov")
+    yield Case(large, 16, options={"scale": True})
+    yield Case(large, 16, options={"center": False}, default="TruncatedSVD")
+    yield Case(large, 16, "fit_transform", options={"whiten": True})
+    yield Case(Data(60_000, 784, F32, "fashion"), None)
+    for k in (2, 128):
+        yield Case(Data(50_257, 768, F32, "gpt2"), k, "fit_transform")
+    yield Case(small, 3, "import")
+
+
+def sweep():
+    shapes = [
+        (Data(1000, 20, F64), 5),
+        (Data(500_000, 16), 4),
+        (Data(100_000, 200, F64), 10),
+        (Data(20_000, 1000), 2),
+        (Data(20_000, 1000), 100),
+        (Data(10_000, 3000), 10),
+        (Data(4000, 4000), 5),
+        (Data(1500, 1500, F64), 150),
+        (Data(600, 520, F64, "flat"), 5),
+        (Data(2000, 500, F64), None),
+        (Data(1500, 15_000), 10),
+        (Data(50_000, 100, F64, "steep"), None),
+    ]
+    for data, k in shapes:
+        yield Case(data, k, default=None, peers=FORCED, goal=1 / 1.2)
+
+
+def scaling():
+    """Pairs, the second of each with ten times the rows."""
+    for data, call in (
+        (Data(200_000, 128), "fit"),
+        (sparse(50_000, 5000, 0.005), "fit"),
+        (Data(200_000, 128), "partial_fit"),
+    ):
+        for times in (1, 10):
+            yield Case(replace(data, rows=data.rows * times), 16, call, default=None)
+
+
+def disk():
+    """8.7 GB, and more than 2³¹ elements."""
+    yield Case(Data(8_500_000, 256), 32, form="memmap", default=None)
+
+
+def gpu():
+    svd, upload = "torch.linalg.svd (GPU)", "upload, then longaxis (GPU)"
+    names = ("cuML or its recipe", SKLEARN, "torch.pca_lowrank", "torch.pca_lowrank thorough")
+    peers = (*(f"{name} (GPU)" for name in names), svd, "longaxis", SKLEARN)
+    for shape, k, seconds in (
+        ((10_000_000, 128), 16, 0.010),
+        ((2_000_000, 1024), 64, 0.045),
+        ((200_000, 8192), 50, 0.150),
+    ):
+        data = Data(*shape, on_card=True)
+        yield Case(data, k, form="card", default=None, peers=peers, goal=2, goal_seconds=seconds)
+    steep = Data(2_000_000, 256, F64, "steep", on_card=True)
+    yield Case(steep, None, form="card", default=svd, peers=peers, goal=5)
+    host = Data(10_000_000, 500, on_card=True)
+    yield Case(host, 64, default=upload, peers=(peers[0], "longaxis", SKLEARN), goal=2)
+
+
+SUITES = {suite.__name__: suite for suite in (goals, wide, sweep, scaling, disk, gpu)}
