@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+import numpy as np
+
 from longaxis.backends.base import Backend, Rates, Uploader
+from longaxis.backends.libraries import lies_on
 from longaxis.backends.staging import StagedUploader
 from longaxis.dtypes import F64, Array, DType
 from longaxis.errors import DeviceError
@@ -66,6 +69,8 @@ class CudaBackend(Backend):
     def session(self, flops: float) -> Iterator[None]:
         # CuPy computes and allocates on the current device, whatever `device=` says.
         with self.device, super().session(flops):
+            # A pass holds several blocks at once, beside any data that is kept on the card.
+            self.block_bytes = max(1, min(self.block_bytes, self.budget() // 16))
             try:
                 yield
             except self._cupy.cuda.memory.OutOfMemoryError as error:
@@ -73,9 +78,14 @@ class CudaBackend(Backend):
                     f"{self.name} ran out of memory ({error}). Free other arrays on the card, "
                     "lower memory_limit, or pass host data, which is streamed in blocks."
                 ) from error
+            except np.linalg.LinAlgError as error:
+                raise DeviceError(
+                    f"A factorisation on {self.name} failed ({error}). "
+                    "Try device='cpu', and please report this."
+                ) from error
             finally:
                 for uploader in self._uploaders:
-                    uploader.drain()
+                    uploader.close()
 
     def capacity(self) -> int:
         """What was free when the call began. The driver counts CuPy's cache as used."""
@@ -91,7 +101,7 @@ class CudaBackend(Backend):
         return dtype
 
     def asarray(self, array: Array, dtype: DType | None = None) -> Array:
-        if not isinstance(array, self._cupy.ndarray):
+        if not lies_on(array, self.device):
             array = self.to_host(array)
         return self._cupy.asarray(array, dtype=dtype)
 

@@ -45,6 +45,10 @@ def choose_backend(device: Any, array: Array, flops_per_entry: float, entries: f
     if name == "auto" and on_host:
         name = "cuda" if _transfer_pays(flops_per_entry, entries) else "cpu"
     if name == "cpu" or (device is None and on_host):
+        if not on_host and compat.is_cupy_array(array):
+            # Worker threads copy on streams of their own, which do not wait for the caller's.
+            with array.device:
+                load_cupy().cuda.get_current_stream().synchronize()
         return CpuBackend()
     if device is None or name == "auto":
         if compat.is_cupy_array(array):
@@ -64,7 +68,9 @@ def choose_backend(device: Any, array: Array, flops_per_entry: float, entries: f
 def origin_of(device: Any) -> Origin:
     """Where the attributes of a model lie after `to(device)`."""
     if not isinstance(device, str) and device is not None:
-        return Origin(_library_of(device), device)
+        xp = _library_of(device)
+        if not compat.is_cupy_namespace(xp):
+            return Origin(xp, device)
     backend = choose_backend(device, np.empty(0), 0, 0)
     return HOST if backend.on_host else Origin(backend.xp, backend.device)
 

@@ -17,7 +17,12 @@ def to_host(array: Array) -> Host:
     if isinstance(array, np.ndarray):
         return array
     if compat.is_cupy_array(array):
-        return array.get()
+        # The copy must queue behind the work on the array's own card.
+        with array.device:
+            return array.get(order="A")
+    if compat.is_dask_array(array):
+        # NumPy cannot convert chunks that lie on a card.
+        return to_host(array.compute())  # type: ignore[no-untyped-call, unused-ignore]
     if compat.is_torch_array(array):
         array = array.detach().cpu()
         return (array.float() if "bfloat16" in str(array.dtype) else array).numpy()
@@ -28,6 +33,14 @@ def to_host(array: Array) -> Host:
     ):
         return np.from_dlpack(array, device="cpu")
     return np.asarray(array)
+
+
+def lies_on(array: Array, card: Any) -> bool:
+    """Whether this is a CuPy array on that card.
+
+    Any other goes through the host: CuPy's copy between cards does not wait for the source's work.
+    """
+    return bool(compat.is_cupy_array(array) and array.device.id == card.id)
 
 
 def cuda_index(device: Any) -> int | None:
@@ -63,14 +76,17 @@ class Origin:
             return to_host(array)
         if compat.is_cupy_namespace(xp):
             with self.device:
-                return xp.asarray(array if compat.is_cupy_array(array) else to_host(array))
+                return xp.asarray(array if lies_on(array, self.device) else to_host(array))
         if compat.is_cupy_array(array) and cuda_index(self.device) == array.device.id:
             with array.device:
                 return xp.from_dlpack(array)
         if compat.array_namespace(array) is xp:
             return compat.to_device(array, self.device)
         host = np.require(to_host(array), requirements="W")
-        if not (host.flags.c_contiguous or host.flags.f_contiguous) or min(host.strides) < 0:
+        if (
+            not (host.flags.c_contiguous or host.flags.f_contiguous)
+            or min(host.strides, default=0) < 0
+        ):
             host = host.copy()
         if compat.is_jax_namespace(xp) and is_cpu(self.device):
             return compat.to_device(xp.from_dlpack(host), self.device)
@@ -88,7 +104,7 @@ def adopt(array: Array) -> tuple[Array, Origin]:
     xp, device = compat.array_namespace(array), compat.device(array)
     is_torch = compat.is_torch_array(array)
     if not (is_torch or compat.is_jax_array(array)):
-        return array, Origin(xp, device)
+        return _bits(array) if compat.is_cupy_array(array) else array, Origin(xp, device)
     if is_torch:
         if "strided" not in str(array.layout):
             raise TypeError(

@@ -11,7 +11,11 @@ import numpy as np
 
 from longaxis.backends.base import Backend, Uploader
 from longaxis.backends.cpu import CpuBackend
+from longaxis.backends.libraries import lies_on, to_host
 from longaxis.dtypes import Array, DType, Host
+
+_KEPT_SHARE = 3
+"""Data stays on the card if it takes a third of the budget at most. A pass may take half."""
 
 
 @dataclass
@@ -39,23 +43,23 @@ class StagedUploader(Uploader):
         self._copies: Any = None
         self._slots: list[_Slot] = []
         self._kept: Array | None = None
-        self._kept_axis = 0
+        self._kept_axis: int | None = None
         self._kept_until = 0
 
     def resident(self) -> Array | None:
-        if self._kept is None or self._kept_until < self._shape[self._kept_axis]:
+        if self._kept is None or self._kept_until < len(self._kept):
             return None
         return self._kept.T if self._kept_axis else self._kept
 
     def upload(self, block: Array, axis: int, span: slice) -> Array:
-        if not isinstance(block, np.ndarray):
+        if lies_on(block, self.backend.device) or 0 in block.shape:
             return self.backend.asarray(block)
-        lines = block.T if axis else block
+        lines = to_host(block).T if axis else to_host(block)
         # CuPy has neither big-endian nor extended floats.
         dtype = np.dtype(float) if lines.itemsize > 8 else lines.dtype.newbyteorder("=")
         compute = self._cupy.cuda.get_current_stream()
         if self._copies is None:
-            self._open(axis, lines.shape[1], dtype)
+            self._open(axis, dtype)
         # Everything that reads the previous block has been queued by now.
         self._slots[0].consumed.record(compute)
         self._slots.reverse()
@@ -67,40 +71,47 @@ class StagedUploader(Uploader):
         pinned = slot.pinned[: lines.size].reshape(lines.shape)
         _copy_on_all_cores(lines, pinned)
 
-        target = self._target(slot, axis, span, pinned, compute)
+        target = self._target(slot, axis, span, pinned)
         self._copies.wait_event(slot.consumed)
         target.set(pinned, stream=self._copies)
         slot.copied.record(self._copies)
         compute.wait_event(slot.copied)
         return target.T if axis else target
 
-    def drain(self) -> None:
-        """Wait for the copies in flight, which hold no reference to their buffers."""
-        if self._copies is not None:
-            self._copies.synchronize()
+    def close(self) -> None:
+        """Give the buffers back now, and not whenever the garbage collector finds them."""
+        if self._copies is None:
+            return
+        # The copies in flight hold no reference to their buffers.
+        self._copies.synchronize()
+        self._copies, self._slots, self._kept = None, [], None
 
-    def _open(self, axis: int, across: int, dtype: DType) -> None:
+    def _open(self, axis: int, dtype: DType) -> None:
         cuda = self._cupy.cuda
         self._copies = cuda.Stream(non_blocking=True)
         self._slots = [
             _Slot(cuda.Event(disable_timing=True), cuda.Event(disable_timing=True))
             for _ in range(2)
         ]
-        if math.prod(self._shape) * dtype.itemsize <= self.backend.budget() // 2:
-            self._kept = self.backend.empty((self._shape[axis], across), dtype)
-            self._kept_axis = axis
-            # The pool may hand out memory that queued work still uses.
-            for slot in self._slots:
-                slot.consumed.record(cuda.get_current_stream())
+        fits = math.prod(self._shape) * dtype.itemsize <= self.backend.budget() // _KEPT_SHARE
+        self._kept_axis, self._kept_until = axis if fits else None, 0
 
-    def _target(self, slot: _Slot, axis: int, span: slice, pinned: Host, compute: Any) -> Array:
-        if self._kept is not None and (axis, span.start) == (self._kept_axis, self._kept_until):
+    def _target(self, slot: _Slot, axis: int, span: slice, pinned: Host) -> Array:
+        if (axis, span.start) == (self._kept_axis, self._kept_until):
+            if self._kept is None:
+                shape = (self._shape[axis], pinned.shape[1])
+                self._kept = self._allocate(slot, shape, pinned.dtype)
             self._kept_until = span.stop
             return self._kept[span]
         if slot.device is None or slot.device.size < pinned.size:
-            slot.device = self.backend.empty((pinned.size,), pinned.dtype)
-            slot.consumed.record(compute)
+            slot.device = self._allocate(slot, (pinned.size,), pinned.dtype)
         return slot.device[: pinned.size].reshape(pinned.shape)
+
+    def _allocate(self, slot: _Slot, shape: tuple[int, ...], dtype: DType) -> Array:
+        array = self.backend.empty(shape, dtype)
+        # The pool may hand out memory that queued work still uses.
+        slot.consumed.record(self._cupy.cuda.get_current_stream())
+        return array
 
 
 def _copy_on_all_cores(source: Host, target: Host) -> None:

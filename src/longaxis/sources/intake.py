@@ -89,7 +89,10 @@ def open_table(data: Any, resources: Resources, results: int | None = None) -> T
     if _is_sparse(data):
         on_host = scipy.sparse.issparse(data)
         backend = backend_for(_ON_HOST if on_host else data.data, data.shape, data.nnz)
-        moved = data.get() if backend.on_host and not on_host else data
+        moved = data
+        if not on_host and backend.name != device_name(data.data.device):
+            with data.data.device:
+                moved = data.get()
         table: Table = SparseTable(moved, backend, stored_as(data.dtype))
         table.origin = HOST if on_host else adopt(data.data)[1]
         return table
