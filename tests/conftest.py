@@ -6,10 +6,29 @@ import os
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 import pytest
+from threadpoolctl import threadpool_limits
 
-from tests.support.places import PLACES, skip_unless_present
+from tests.support.places import CHOSEN, PLACES, opened
 
 
 @pytest.fixture(params=PLACES)
-def place(request, monkeypatch):
-    return skip_unless_present(request.param, monkeypatch)
+def place(request):
+    with opened(request.param) as found:
+        if found is None:
+            (pytest.fail if CHOSEN else pytest.skip)(f"{request.param} is not available here")
+        yield found
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_blas_thread():
+    """Idle BLAS threads spin, and slow the test processes beside them many times over."""
+    import scipy.linalg  # noqa: F401  Its own BLAS must be loaded to be limited.
+
+    with threadpool_limits(1, "blas"):
+        yield
+
+
+@pytest.fixture
+def two_workers():
+    with threadpool_limits(2, "blas"):
+        yield

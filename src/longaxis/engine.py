@@ -48,14 +48,19 @@ class TooFewRowsError(ValueError):
 
 
 def open_source(table: Table, weights: Weights, settings: Settings) -> Source:
-    check_scale(settings, table.shape[1])
     survey = Survey(table, weights, settings.center, settings.scale)
     # Centring takes one dimension from the rows.
     is_wide = table.shape[0] - settings.center < table.shape[1]
     return WideSource(survey) if is_wide else TallSource(survey)
 
 
-def check_scale(settings: Settings, width: int) -> None:
+def check_width(settings: Settings, width: int) -> None:
+    """Refuse what no number of rows would make valid."""
+    if isinstance(settings.n_components, int) and settings.n_components > width:
+        raise ValueError(
+            f"n_components={settings.n_components} is more than the {width} feature(s) of X. "
+            f"Ask for {width} or fewer."
+        )
     if not isinstance(settings.scale, bool) and len(settings.scale) != width:
         raise ValueError(
             f"scale has {len(settings.scale)} divisors, but X has {width} columns. "
@@ -76,6 +81,7 @@ def require_two_rows(totals: Totals) -> None:
 
 
 def set_goal(settings: Settings, totals: Totals, width: int, output: DType) -> Goal:
+    check_width(settings, width)
     limit, wanted = min(totals.samples, width), settings.n_components
     if wanted is None:
         # Components past the rows given are null, however large their weights.
@@ -86,7 +92,7 @@ def set_goal(settings: Settings, totals: Totals, width: int, output: DType) -> G
             f"{totals.samples} x {width}. Give a count or a share."
         )
     elif isinstance(wanted, int) and wanted > limit:
-        raise (TooFewRowsError if wanted <= width else ValueError)(
+        raise TooFewRowsError(
             f"n_components={wanted} is more than min(n_samples, n_features)={limit}, for "
             f"{totals.samples} sample(s) of {width} feature(s). Ask for {limit} or fewer."
         )

@@ -185,7 +185,8 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one .npz file, which `longaxis.load` opens on any device."""
         read_settings(shallow_copy(self).set_params(random_state=None))
-        model_file.write(path, self._portable_parameters(), self._fitted)
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        model_file.write(path, {**self._portable_parameters(), "output": output}, self._fitted)
 
     # Applying
 
@@ -358,7 +359,8 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 def load(path: str | os.PathLike[str]) -> PCA:
     """Open a model that `PCA.save` wrote. No code in the file is run."""
     parameters, state = model_file.read(path)
-    return PCA(**parameters)._with(state)
+    output = parameters.pop("output")
+    return PCA(**parameters).set_output(transform=output)._with(state)
 
 
 def _fitted_on(table: Table, sample_weight: Any, settings: Settings) -> State:

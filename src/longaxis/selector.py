@@ -84,11 +84,12 @@ class _Costs:
             self.count = size if goal.wanted == "mle" else max(1, goal.wanted)
         # Wide blocks take fewer passes, and narrow ones fewer vectors in all.
         self.width = 8 * round(min(max(self.count / 2, 16), max(32, self.count / 8)) / 8)
-        if problem.sparse:
-            self.width //= 2
 
     def cheapest_first(self, ladder: list[DType]) -> list[Step]:
         direct = self.direct(ladder)
+        if self.problem.sparse:
+            # A sparse product costs nearly in proportion to its width.
+            self.width //= 2
         if self.problem.size <= _ALWAYS_DIRECT or 4 * self.count > self.problem.size:
             return direct
         first = direct[0]

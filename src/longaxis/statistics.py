@@ -74,7 +74,7 @@ def _residual_limit(model: Model, alpha: float) -> float:
     _warn_if_tail_is_unresolved(model)
     first, second, third = map(float, model.tail)
     # What the rounding of the residual itself can reach.
-    least = max(model.tail_rounding, (50 * EPS[model.dtype]) ** 2)
+    least = max(model.tail_rounding * _has_tail(model), (50 * EPS[model.dtype]) ** 2)
     if first <= least or third <= 0:
         share = least
     elif (power := 1 - 2 * first * third / (3 * second**2)) > 0.01:
@@ -98,11 +98,13 @@ def _floored(model: Model) -> tuple[Host, float]:
     return deviations, max(model.noise_deviation, least, unresolved)
 
 
+def _has_tail(model: Model) -> bool:
+    varying = int(np.count_nonzero(model.column_deviations))
+    return model.count < min(model.totals.samples - 1, varying)
+
+
 def _warn_if_tail_is_unresolved(model: Model) -> None:
-    has_tail = model.count < min(
-        model.totals.samples - 1, int(np.count_nonzero(model.column_deviations))
-    )
-    if has_tail and model.counted.all() and model.tail[0] < 4 * model.tail_rounding:
+    if _has_tail(model) and model.counted.all() and model.tail[0] < 4 * model.tail_rounding:
         warn_inaccurate(
             "The variance outside the components is too small for the route that ran to measure, "
             "and this result depends on it. Fit with svd_solver='full'."

@@ -5,18 +5,19 @@ LONGAXIS_PLACES, a comma-separated list, picks some of them. Those must then be 
 
 import os
 from collections.abc import Callable
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from unittest import mock
 
 import numpy as np
-import pytest
 
 from longaxis.backends import libraries
 
-_CHOSEN = os.environ.get("LONGAXIS_PLACES")
+CHOSEN = os.environ.get("LONGAXIS_PLACES")
 _ALL = "numpy,strict,torch,torch-generic,cupy,host-to-cuda,torch-cuda"
-PLACES = (_CHOSEN or _ALL).split(",")
+PLACES = (CHOSEN or _ALL).split(",")
 
 
 @dataclass
@@ -37,8 +38,7 @@ def has_gpu():
     return cupy.cuda.is_available()
 
 
-def open_place(name):
-    """The place, or None if this machine lacks it."""
+def _find(name):
     if name == "numpy":
         return Place(name, np.asarray)
     if name == "strict":
@@ -63,11 +63,10 @@ def open_place(name):
     return Place(name, lambda X: torch.tensor(np.ascontiguousarray(X), device=device))
 
 
-def skip_unless_present(name, monkeypatch):
-    place = open_place(name)
-    if place is None:
-        (pytest.fail if _CHOSEN else pytest.skip)(f"{name} is not available here")
-    if name == "torch-generic":
-        # The route of a CUDA tensor without CuPy: torch's own array API, and not a NumPy view.
-        monkeypatch.setattr(libraries, "is_cpu", lambda device: False)
-    return place
+@contextmanager
+def opened(name):
+    """The place, or None if this machine lacks it."""
+    # The route of a CUDA tensor without CuPy: torch's own array API, and not a NumPy view.
+    generic = mock.patch.object(libraries, "is_cpu", return_value=False)
+    with generic if name == "torch-generic" else nullcontext():
+        yield _find(name)

@@ -119,3 +119,12 @@ KINDS = {
 
 def make(kind, rows, columns, seed=0):
     return KINDS[kind](np.random.default_rng(seed), rows, columns)
+
+
+def counts(rows, columns, density=0.05, seed=0):
+    """Counts with skewed columns, and an empty row and column."""
+    rng = np.random.default_rng(seed)
+    rates = density * columns / np.arange(1, columns + 1) / np.log(columns)
+    X = rng.poisson(rates * rng.gamma(2, 0.5, (rows, 1)))
+    X[3], X[:, 5] = 0, 0
+    return X

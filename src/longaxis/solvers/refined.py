@@ -25,7 +25,7 @@ def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> 
     if previous is None or previous.squared_errors is None:
         previous = covariance.decompose(source, goal, source.last_gram)
     assert previous.squared_errors is not None
-    trusted = _trusted(previous, source.size)
+    trusted = _trusted(previous, source.size, goal.tol)
     rotated = _rotated_gram(source, previous, trusted)
 
     factor, factor_rounding = graded_factor(backend, rotated)
@@ -44,18 +44,21 @@ def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> 
     estimate = accuracy.from_squares(squares, errors, count).plus(
         accuracy.from_perturbation(values, _STABLE * goal.floor64 * values[0], count)
     )
+    above_floor = np.maximum(errors - (goal.floor64 * values[0]) ** 2, 0.0)
+    relative = np.divide(above_floor, squares, out=np.zeros_like(squares), where=squares > 0)
+    source.supersede_gram((vectors * backend.asarray(values)).T, float(relative.max()))
     description = f"refinement of {source.size - trusted} of {source.size} directions"
     solution = conclude(source, goal, values, vectors, estimate, description)
     solution.squared_errors = errors
     return solution
 
 
-def _trusted(previous: Solution, size: int) -> int:
+def _trusted(previous: Solution, size: int, tol: float) -> int:
     """How many leading directions need no second look."""
     error, spill, _ = previous.estimate
     values = previous.values[: previous.count]
     # The margin covers their errors being counted again, in a cluster, in the new estimate.
-    doubtful = np.maximum(error, spill) > np.minimum(previous.allowed, values / 64) / 4
+    doubtful = np.maximum(error, spill) > min(tol, 1 / 64) * values / 4
     trusted = int(np.argmax(doubtful)) if doubtful.any() else 0
     # Coupling the rest to the trusted ones takes a second product, which must pay for itself.
     return trusted if 2 * trusted >= size else 0

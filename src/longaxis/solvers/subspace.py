@@ -26,6 +26,7 @@ def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> 
     backend, xp = source.backend, source.backend.xp
     rng = np.random.default_rng(step.seed + 1)
     source.measure(F64)
+    source.supersede_gram(None)
     vectors = previous.vectors[:, : previous.count]
     additions = random_block(backend, rng, source.size, SPARE)
     sweeps = 0

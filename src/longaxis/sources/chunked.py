@@ -11,9 +11,9 @@ import numpy as np
 
 from longaxis.backends.cpu import CpuBackend
 from longaxis.backends.libraries import to_host
-from longaxis.dtypes import Array, DType, Host, stored_as
+from longaxis.dtypes import Array, DType, stored_as
 from longaxis.sources.kernels import Parts
-from longaxis.sources.table import Pass, Table
+from longaxis.sources.table import Pass, Sample, Table
 
 Opener = Callable[[Any], Table]
 """Makes a table of one chunk, on the worker that holds it."""
@@ -50,11 +50,11 @@ class DaskTable(Table):
     def device(self) -> str:
         return self._device
 
-    def sample(self, rows: int) -> Host | None:
+    def sample(self, rows: int) -> Sample | None:
         return self._first[0] if self.shape[0] > self.shape[1] else None
 
     @cached_property
-    def _first(self) -> tuple[Host | None, float]:
+    def _first(self) -> tuple[Sample | None, float]:
         """A sample and the density of the first chunk."""
         from dask.delayed import delayed
 
@@ -118,7 +118,7 @@ class _ChunkTask:
         return self._work(chunk, block_id[0])
 
 
-def _inspect(chunk: Any, open_chunk: Opener) -> tuple[Host | None, float]:
+def _inspect(chunk: Any, open_chunk: Opener) -> tuple[Sample | None, float]:
     table = open_chunk(chunk)
     rows, width = table.shape
     with table.backend.session(0):

@@ -10,7 +10,7 @@ from longaxis.backends.base import Backend, Scratch
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F64, Array, Host, Stored
 from longaxis.sources.blocks import Block
-from longaxis.sources.table import LocalTable, Pass
+from longaxis.sources.table import LocalTable, Pass, Sample
 
 _LARGEST_READ = 2**25
 _SAMPLE_RUNS = 4
@@ -31,9 +31,9 @@ class DenseTable(LocalTable):
         """A part of the array, where it lies and as it is stored."""
         return self._array[rows, columns]
 
-    def sample(self, rows: int) -> Host | None:
-        step = max(1, self.shape[0] // rows)
-        return self._on_host(slice(0, self.shape[0], step))
+    def sample(self, rows: int) -> Sample | None:
+        chosen = slice(0, self.shape[0], max(1, self.shape[0] // rows))
+        return Sample(self._on_host(chosen), chosen)
 
     def load(self, job: Pass, span: slice, scratch: Scratch) -> Block:
         across = slice(0, self.shape[1 - job.axis])
@@ -68,11 +68,12 @@ class MaskedTable(DenseTable):
 class DiskTable(DenseTable):
     """An HDF5 or Zarr array, or anything else that gives NumPy arrays when it is sliced."""
 
-    def sample(self, rows: int) -> Host | None:
+    def sample(self, rows: int) -> Sample | None:
         # A few runs, because evenly spread rows would decompress every chunk.
         total, run = self.shape[0], max(1, rows // _SAMPLE_RUNS)
         starts = range(0, total, max(run, -(-total // _SAMPLE_RUNS)))
-        return np.concatenate([self._on_host(slice(i, min(i + run, total))) for i in starts])
+        runs = tuple(slice(start, min(start + run, total)) for start in starts)
+        return Sample(np.concatenate([self._on_host(run) for run in runs]), np.r_[runs])
 
     def spans(self, job: Pass, length: int, workers: int) -> Sequence[slice]:
         """Whole chunks where memory allows, since a chunk is decompressed each time it is read."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -53,6 +55,8 @@ def _is_cheap_whole(frame: Any) -> bool:
 def _pandas_column(series: Any, label: Any) -> Host:
     if series.dtype == object:
         series = series.infer_objects()
+    if series.dtype == object and all(isinstance(value, Real | Decimal) for value in series):
+        series = series.astype(float)
     if hasattr(series.dtype, "subtype") and hasattr(series, "sparse"):
         series = series.sparse.to_dense()
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":

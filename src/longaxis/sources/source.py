@@ -77,6 +77,9 @@ class Source(ABC):
     def axes(self, vectors: Array, count: int) -> Array:
         """`count` columns in feature space: one per vector, then any that are known, or zero."""
 
+    def supersede_gram(self, factor: Array | None, rounding: float = 0.0) -> None:  # noqa: B027
+        """The Gram matrix was not accurate enough: later rows must build on this factor, if any."""
+
     # What rounding does
 
     def noise(self, squares: Host, vectors: Array, dtype: DType | None) -> Noise | None:

@@ -19,7 +19,7 @@ from longaxis.dtypes import F64, Array, DType, Host, Stored
 from longaxis.errors import DeviceError
 from longaxis.sources.blocks import Block, SparseBlock
 from longaxis.sources.centring import Centring
-from longaxis.sources.table import LocalTable, Pass
+from longaxis.sources.table import LocalTable, Pass, Sample
 
 _SPARSE_SQUARE = 5.0
 """The cost of a flop of sparse times sparse, against one of sparse times dense."""
@@ -65,11 +65,12 @@ class SparseTable(LocalTable):
         dense = self.shape[axis] * float(self.shape[1 - axis]) ** 2
         return flops if flops * self.backend.rates.sparse < dense else None
 
-    def sample(self, rows: int) -> Host | None:
+    def sample(self, rows: int) -> Sample | None:
         total, width = self.shape
         if total <= width or rows * width > _LARGEST_SAMPLE:
             return None
-        return to_host(self._slice(0, slice(0, min(rows, total)), F64).toarray())
+        chosen = slice(0, min(rows, total))
+        return Sample(to_host(self._slice(0, chosen, F64).toarray()), chosen)
 
     def line_bytes(self, job: Pass) -> float:
         if self._densifies(job):

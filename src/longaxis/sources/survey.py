@@ -107,10 +107,18 @@ class Survey:
         sample = table.sample(max(8, min(256, _SAMPLE_CELLS // table.shape[1])))
         if sample is None:
             return
+        values, weights = sample.values, np.ones(len(sample.values))
+        if self.weights.roots is not None:
+            # A row without weight may hold anything.
+            weights = self.weights.roots[sample.rows] ** 2
+            values, weights = values[weights > 0], weights[weights > 0]
+            if not weights.size:
+                return
+        weights /= weights.sum()
         # About one of the rows, so that a constant column gets its exact value.
-        base = sample[0].copy()
-        sample -= base
-        offset = np.ones(len(sample)) @ sample / len(sample)
+        base = values[weights.argmax()].copy()
+        values -= base
+        offset = weights @ values
         mean = base + offset
         if not math.isfinite(mean.sum()):
             self._require_finite()
@@ -118,8 +126,8 @@ class Survey:
         if table.entries <= _SAMPLE_CELLS and not table.sparse:
             self.centring = self.centring.shifted_to(mean, 0.0, table.stored)
             return
-        sample -= offset
-        self._shift_to(mean, 0.0, np.sqrt(np.einsum("ij,ij->j", sample, sample) / len(sample)))
+        values -= offset
+        self._shift_to(mean, 0.0, np.sqrt(weights @ np.square(values, out=values)))
 
     def _shift_to(self, mean: Host, low: Host | float, deviation: Host) -> None:
         distance = np.nan_to_num((mean / deviation) ** 2, nan=0.0, posinf=np.inf)

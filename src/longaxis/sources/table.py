@@ -52,6 +52,12 @@ class Pass(NamedTuple):
         return self._replace(centring=self.centring.part(self.axis, span), beside=beside)
 
 
+class Sample(NamedTuple):
+    values: Host
+    """A float64 copy."""
+    rows: slice | Host
+
+
 class Table(ABC):
     sparse = False
     lazy = False
@@ -80,8 +86,8 @@ class Table(ABC):
         return None
 
     @abstractmethod
-    def sample(self, rows: int) -> Host | None:
-        """About this many rows, as float64, to guess a shift from. None if they are not cheap."""
+    def sample(self, rows: int) -> Sample | None:
+        """About this many rows, to guess a shift from. None if they are not cheap."""
 
     def deliver(self, result: Array) -> Array:
         """A result of `map`, in the library and on the device of the input."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longaxis.accuracy import Goal
-from longaxis.dtypes import F32, F64, Array, DType, Host
+from longaxis.accuracy import GRAM_ROUNDING, Goal
+from longaxis.dtypes import EPS, F32, F64, Array, DType, Host
 from longaxis.sources import kernels
 from longaxis.sources.centring import Centring
 from longaxis.sources.source import Source
@@ -23,7 +23,8 @@ class Summary(NamedTuple):
     matrix: Array
     is_gram: bool
     """A Gram matrix, or else a factor of one."""
-    dtype: DType
+    rounding: float
+    """The relative error of its eigenvalues, beyond that of a stable SVD."""
 
 
 class TallSource(Source):
@@ -61,7 +62,8 @@ class TallSource(Source):
         else:
             matrix = survey.run(self._read_gram, self._gram_precision(dtype))
         self.dtype = survey.dtype or F64
-        self.summary = Summary(matrix, dtype is not None, self.dtype)
+        rounding = 0.0 if dtype is None else GRAM_ROUNDING * EPS[self.dtype]
+        self.summary = Summary(matrix, dtype is not None, rounding)
         self._find_live()
         return self.summary
 
@@ -71,6 +73,15 @@ class TallSource(Source):
 
     def triangle(self) -> Array:
         return self._restrict(self.summarise(None).matrix.T).T
+
+    def supersede_gram(self, factor: Array | None, rounding: float = 0.0) -> None:
+        self.summary = None
+        if factor is not None:
+            if self.columns.factor is not None:
+                # Twice, since lifting multiplies by it once.
+                factors = self.backend.asarray(self._of_live(self.columns.factor))
+                factor = factor / factors / factors
+            self.summary = Summary(self._lift(factor.T).T, False, rounding)
 
     def axes(self, vectors: Array, count: int) -> Array:
         if self._live is None:

@@ -13,9 +13,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from longaxis.accuracy import GRAM_ROUNDING
 from longaxis.backends.base import Backend
-from longaxis.dtypes import EPS, EPS64, Host, two_sum
+from longaxis.dtypes import EPS64, Host, two_sum
 from longaxis.solvers.factor import graded_factor
 from longaxis.sources.survey import RESCALE
 from longaxis.sources.tall import TallSource
@@ -44,12 +43,11 @@ class Part:
     def of(cls, source: TallSource) -> Part:
         """What the source's latest direct pass learnt."""
         assert source.summary is not None
-        (matrix, is_gram, dtype), columns, survey = source.summary, source.columns, source.survey
+        (matrix, is_gram, rounding), columns = source.summary, source.columns
         matrix, weight_unit = source.backend.to_host(matrix), columns.weight_unit
         if weight_unit != 1:
             matrix = matrix * (weight_unit if is_gram else math.sqrt(weight_unit))
-        rounding = GRAM_ROUNDING * EPS[dtype] if is_gram else 0.0
-        noise = rounding * weight_unit * survey.raw_squares
+        noise = is_gram * rounding * weight_unit * source.survey.raw_squares
         weight = columns.totals.weight
         return cls(
             weight, columns.mean, columns.mean_low, columns.unit, matrix, is_gram, noise, rounding

@@ -40,9 +40,11 @@ def solve_stream(stream: Stream, settings: Settings) -> Model:
             stored_eps=stream.stored_eps,
             scale=settings.scale,
         )
-        survey = _KnownSurvey(DenseTable(part.matrix, host, stored_as(F64)), columns)
-        # A factor that came from a Gram matrix is square.
-        is_wide = len(part.matrix) < stream.width
+        # Inherited rounding is known by column, so a factor that has any is made square.
+        missing = max(0, stream.width - len(part.matrix))
+        is_wide = missing and not part.rounding
+        factor = part.matrix if is_wide else np.pad(part.matrix, ((0, missing), (0, 0)))
+        survey = _KnownSurvey(DenseTable(factor, host, stored_as(F64)), columns)
         source = WideSource(survey) if is_wide else _SummarySource(survey, part)
         model = engine.decompose(source, goal, settings)
     reason = f"{stream.totals.rows:,} rows were summarised as they came. On the summary, "

@@ -17,7 +17,7 @@ from longaxis.accuracy import DEFAULT_TOL, GRAM_ROUNDING
 from longaxis.backends.base import Backend
 from longaxis.backends.cpu import CpuBackend
 from longaxis.dtypes import EPS, F32, F64, DType, Host, stored_as
-from longaxis.engine import Settings, check_scale
+from longaxis.engine import Settings, check_width
 from longaxis.sources.dense import DenseTable
 from longaxis.sources.gaps import refuse_gaps
 from longaxis.sources.survey import Survey
@@ -70,7 +70,7 @@ class Stream:
         )
 
     def add(self, table: Table, weights: Weights, settings: Settings) -> Stream:
-        check_scale(settings, self.width)
+        check_width(settings, self.width)
         table.backend.require(
             8.0 * _SQUARE_MATRICES * self.width**2,
             f"A stream of {self.width:,} columns, which keeps square matrices of that size,",

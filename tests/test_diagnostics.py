@@ -1,0 +1,115 @@
+"""Loadings, summaries, distances and control limits."""
+
+import numpy as np
+import pytest
+import scipy.stats
+from numpy.testing import assert_allclose
+
+from longaxis import PCA, AccuracyWarning
+from tests.support import problems
+from tests.support.oracle import host
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("scale", [False, True])
+def test_distances_by_their_definitions(place, scale, dtype):
+    X = (problems.falling(300, 8) * np.arange(1, 9) + 1000).astype(dtype)
+    exact = PCA(3, scale=scale).fit(X.astype(float))
+    scores = exact.transform(X)
+    residual = (X - exact.inverse_transform(scores)) / exact.scale_
+    pca = PCA(3, scale=scale, whiten=True, device=place.device).fit(place.put(X))
+    close = 1e-4 if dtype == "float32" else 1e-9
+    t2, error = host(pca.hotelling_t2(place.put(X))), host(pca.reconstruction_error(place.put(X)))
+    assert t2.dtype == error.dtype == dtype
+    assert_allclose(t2, (scores**2 / exact.explained_variance_).sum(axis=1), rtol=close)
+    assert_allclose(error, (residual**2).sum(axis=1), rtol=close)
+
+
+def test_a_tiny_residual_is_not_lost_to_cancellation():
+    X = problems.with_spectrum(200, 5, [1, 1, 1e-10])
+    assert PCA(2).fit(X).reconstruction_error(X).mean() == pytest.approx(1e-20, rel=1e-4, abs=0)
+
+
+@pytest.mark.parametrize("unit", [1e-150, 1e150])
+def test_distances_in_extreme_units(unit):
+    X = problems.falling(100, 5)
+    plain, extreme = PCA(2).fit(X), PCA(2).fit(X * unit)
+    assert_allclose(extreme.hotelling_t2(X * unit), plain.hotelling_t2(X))
+    assert extreme.score(X * unit) == pytest.approx(plain.score(X) - 5 * np.log(unit))
+
+
+@pytest.mark.parametrize(
+    ("deviations", "solver"),
+    [
+        (np.arange(1, 21) ** -0.5, "auto"),
+        (np.array([9, 8, 7, 3] + [0.4] * 200), "auto"),
+        (np.arange(1, 401) ** -0.5, "randomized"),
+    ],
+    ids=["falling", "one large over many small", "only the leading values known"],
+)
+@pytest.mark.parametrize("alpha", [0.05, 0.01])
+def test_false_alarm_rate(deviations, solver, alpha):
+    rng = np.random.default_rng(0)
+    fitted, new = (rng.standard_normal((n, len(deviations))) * deviations for n in (10_000, 30_000))
+    pca = PCA(3, svd_solver=solver).fit(fitted)
+    limits = pca.control_limits(alpha)
+    assert np.mean(pca.hotelling_t2(new) > limits.hotelling_t2) == pytest.approx(alpha, rel=0.25)
+    alarms = pca.reconstruction_error(new) > limits.reconstruction_error
+    assert np.mean(alarms) == pytest.approx(alpha, rel=0.3)
+
+
+def test_limits_by_the_textbook():
+    X = problems.falling(40, 8)
+    t2, error = PCA(3).fit(X).control_limits(0.01)
+    assert t2 == pytest.approx(3 * 39 * 41 / (40 * 37) * scipy.stats.f.ppf(0.99, 3, 37))
+    a, b, c = (np.sum(PCA().fit(X).explained_variance_[3:] ** power) for power in (1, 2, 3))
+    h, z = 1 - 2 * a * c / (3 * b**2), scipy.stats.norm.ppf(0.99)
+    assert error == pytest.approx(
+        a * (z * np.sqrt(2 * b * h**2) / a + 1 + b * h * (h - 1) / a**2) ** (1 / h)
+    )
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        PCA(3).fit(X).control_limits(95)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_all_components_raise_no_alarm_on_rounding(dtype):
+    X = problems.falling(500, 6).astype(dtype)
+    pca = PCA().fit(X)
+    assert pca.reconstruction_error(X).max() < pca.control_limits().reconstruction_error < 1e-9
+
+
+def test_variables():
+    X = problems.falling(200, 4) * [1, 10, 100, 0]
+    pca = PCA(2).fit(X)
+    table, scores = pca.summary("variables"), pca.transform(X)
+    expected = [np.corrcoef(column, scores[:, 1])[0, 1] for column in X.T[:3]]
+    assert_allclose(table["PC2 correlation"], [*expected, 0])
+    assert table["PC1 contribution"].sum() == pytest.approx(1)
+    assert_allclose(pca.loadings_, pca.components_ * scores.std(axis=0, ddof=1)[:, None])
+
+
+def test_summary_prints():
+    X = problems.with_spectrum(100, 2, [3, 1]) * np.sqrt(0.99)
+    assert repr(PCA().fit(X).summary()).splitlines() == [
+        "     deviation   share  cumulative",
+        "PC1     3.0000  90.00%      90.00%",
+        "PC2     1.0000  10.00%     100.00%",
+    ]
+    assert len(repr(PCA().fit(problems.falling(300, 200)).summary("variables")).splitlines()) == 62
+
+
+def test_names_stay_text():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(np.eye(3), columns=["<b>&", "line\nbreak", "\x1b[31m"])
+    table = PCA(2).fit(frame).summary("variables")
+    assert "&lt;b&gt;&amp;" in table._repr_html_()
+    assert "<b>" not in table._repr_html_()
+    assert len(repr(table).splitlines()) == 4
+    assert "\x1b" not in repr(table)
+
+
+def test_a_residual_below_the_routes_rounding_is_not_passed_off():
+    X = problems.with_spectrum(2000, 10, [3, 2, 1] + [1e-5] * 7).astype("float32")
+    with pytest.warns(AccuracyWarning, match="svd_solver='full'"):
+        PCA(3).fit(X).control_limits()
+    assert PCA(3, svd_solver="full").fit(X).noise_variance_ == pytest.approx(1e-10, rel=0.01, abs=0)

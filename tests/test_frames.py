@@ -1,0 +1,139 @@
+import datetime
+import decimal
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from longaxis import PCA
+from tests.support import problems
+from tests.support.memory import peak_bytes
+from tests.support.oracle import check_fit
+
+pd = pytest.importorskip("pandas")
+pl = pytest.importorskip("polars")
+pa = pytest.importorskip("pyarrow")
+
+frames = pytest.mark.parametrize(
+    "frame", [pd.DataFrame, pl.DataFrame, pa.table], ids=["pandas", "polars", "arrow"]
+)
+
+
+def mixed(rows):
+    rng = np.random.default_rng(0)
+    return {
+        "height": rng.normal(170, 10, rows).astype("float32"),
+        "count": rng.integers(0, 9, rows),
+        "flag": rng.random(rows) < 0.3,
+        "price": rng.random(rows),
+    }
+
+
+@frames
+@pytest.mark.parametrize("rows", [3, 50, 70_000])
+@pytest.mark.usefixtures("two_workers")
+def test_mixed_columns(frame, rows):
+    columns = mixed(rows)
+    X = np.column_stack(list(columns.values()))
+    pca = PCA(2, scale=True)
+    scores = pca.fit_transform(frame(columns))
+    check_fit(pca, X)
+    assert list(pca.feature_names_in_) == list(columns) == list(pca.summary("variables").index)
+    assert_allclose(scores, PCA(2, scale=True).fit_transform(X), atol=1e-9)
+
+
+@frames
+def test_float32_columns_give_float32(frame):
+    X = problems.falling(5000, 3).astype("float32")
+    assert PCA().fit_transform(frame(dict(zip("abc", X.T, strict=True)))).dtype == np.float32
+
+
+@frames
+@pytest.mark.parametrize("rows", [3, 500])
+def test_timestamps_beside_floats(frame, rows):
+    columns = mixed(rows)
+    X = np.column_stack(list(columns.values()))
+    columns["count"] = columns["count"] + 1_700_000_000_000_000_001
+    pca = PCA(2).fit(frame(columns))
+    check_fit(pca, X)
+    assert_allclose(pca.transform(frame(columns)), PCA(2).fit_transform(X), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: frame.convert_dtypes(),
+        lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+        lambda frame: frame.astype(object),
+        lambda frame: frame.astype({"count": pd.SparseDtype(int, 0)}),
+        lambda frame: frame.set_axis(["a", "a", 1, ("b", 2)], axis=1),
+        lambda frame: frame.assign(price=frame.price.map(lambda x: decimal.Decimal(f"{x:.17f}"))),
+    ],
+)
+def test_pandas_types(convert):
+    frame = pd.DataFrame(mixed(50)).astype({"height": float})
+    assert_allclose(PCA().fit_transform(convert(frame)), PCA().fit_transform(frame), atol=1e-11)
+
+
+@frames
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (["1", "2", "3"], "'odd' holds text"),
+        ([datetime.datetime(2020, 1, day) for day in (1, 2, 3)], "'odd' holds dates"),
+        ([1.0, None, 3.0], r"'odd'"),
+        ([1.0, np.nan, 3.0], r"'odd'"),
+        ([1.0, np.inf, 3.0], r"infinity.*'odd'"),
+    ],
+)
+def test_bad_columns_are_named(frame, values, message):
+    with pytest.raises(ValueError, match=message):
+        PCA().fit(frame({"fine": [1, 2, 4], "odd": values}))
+
+
+def test_categories_and_lazy_frames_are_refused():
+    with pytest.raises(ValueError, match="'kind' holds text or other values"):
+        PCA().fit(pd.DataFrame({"kind": pd.Categorical([1, 2, 1])}))
+    with pytest.raises(TypeError, match="collect"):
+        PCA().fit(pl.DataFrame(mixed(5)).lazy())
+
+
+@frames
+@pytest.mark.parametrize("method", ["transform", "partial_fit", "hotelling_t2"])
+def test_columns_in_another_order(frame, method):
+    columns = mixed(50)
+    pca = PCA(2).fit(frame(columns))
+    with pytest.raises(ValueError, match="same order"):
+        getattr(pca, method)(frame(dict(reversed(columns.items()))))
+
+
+def test_numbered_columns_and_scores_in_another_order():
+    frame = pd.DataFrame(problems.falling(20, 3))
+    pca = PCA(2).set_output(transform="pandas").fit(frame)
+    with pytest.raises(ValueError, match="column '2' where the fit had '0'"):
+        pca.transform(frame[[2, 1, 0]])
+    with pytest.raises(ValueError, match="out of order"):
+        pca.inverse_transform(pca.transform(frame)[["pca1", "pca0"]])
+    with pytest.raises(ValueError, match="column '2' where"):
+        pca.merge(PCA(2).fit(frame[[2, 1, 0]]))
+
+
+def test_set_output_keeps_the_index():
+    frame = pd.DataFrame(mixed(5), index=list("vwxyz"))
+    pca = PCA(2).set_output(transform="pandas")
+    for scores in (
+        pca.fit_transform(frame),
+        pca.transform(frame),
+        pca.truncate(2).transform(frame),
+    ):
+        assert (list(scores.index), list(scores.columns)) == (list("vwxyz"), ["pca0", "pca1"])
+    assert pca.set_output(transform="polars").transform(frame).columns == ["pca0", "pca1"]
+    with pytest.warns(UserWarning, match="does not have valid feature names"):
+        pca.transform(frame.to_numpy(float))
+
+
+@frames
+def test_a_frame_is_not_copied(frame):
+    rng = np.random.default_rng(0)
+    data = frame({f"c{i}": rng.random(200_000, dtype=("f4", "f8")[i % 2]) for i in range(20)})
+    assert peak_bytes(lambda: PCA(2, memory_limit="4MB").fit(data)) < 4e6
