@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 SKLEARN = "scikit-learn"
+GPU = " (GPU)"
+"""Ends the name of a contender that works on the card."""
 REAL = ("fashion", "gpt2")
 FITS = ("fit", "fit_transform", "partial_fit", "svd")
 
@@ -61,7 +63,7 @@ class Case:
 
     @property
     def subject(self):
-        return "longaxis (GPU)" if self.data.on_card else "longaxis"
+        return "longaxis" + GPU if self.data.on_card else "longaxis"
 
     def shrunk(self):
         """The same case at a size that only shows errors."""

@@ -14,10 +14,9 @@ from sklearn.preprocessing import StandardScaler
 
 import longaxis.estimator
 from bench import inputs
-from bench.case import SKLEARN
+from bench.case import GPU, SKLEARN
 from bench.jobs import Job, NotApplicableError, decomposition, estimator_job, importing
 
-GPU = " (GPU)"
 WIDEST_COVARIANCE = 10_000
 
 

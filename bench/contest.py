@@ -7,8 +7,7 @@ from contextlib import suppress
 import scipy.sparse
 
 from bench import card, inputs
-from bench.case import SKLEARN
-from bench.contenders import GPU
+from bench.case import GPU, SKLEARN
 from bench.jobs import HEAD
 from bench.process import Process, StoppedError
 from bench.truth import truth_for

@@ -1,21 +1,23 @@
 """The containers and layouts in which an input is handed over."""
 
 from importlib import import_module
+from itertools import cycle
 
 import numpy as np
 
 from bench import inputs
+from bench.case import GPU
 
 DASK_WORKERS, DASK_CHUNKS = 2, 20
 
 
-def present(case, on_gpu, stack):
+def present(case, name, stack):
     """The input for one contender. What must be closed afterwards goes on `stack`."""
     X = inputs.load(case.data, mapped=case.form in ("memmap", "dask"))
     match case.form:
         case "memmap":
             return X
-        case "card" if on_gpu:
+        case "card" if name.endswith(GPU):
             return X
         case "fortran":
             return np.asfortranarray(X)
@@ -26,7 +28,8 @@ def present(case, on_gpu, stack):
         case "torch":
             return import_module("torch").from_numpy(X)
         case "dask":
-            return _on_cluster(X, stack)
+            module = "dask_ml.decomposition" if name.startswith("dask-ml") else "longaxis.engine"
+            return _on_cluster(X, module, stack)
     return inputs.host(X) if case.data.on_card else X
 
 
@@ -35,7 +38,9 @@ def batches(X):
     return [X[start : start + step] for start in range(0, len(X), step)]
 
 
-def _on_cluster(X, stack):
+def _on_cluster(X, module, stack):
+    """X in the workers' memory, and `module` imported there, so that neither is timed."""
+    import_module(module)
     import dask.array as da
     from distributed import Client, LocalCluster, wait
 
@@ -49,9 +54,11 @@ def _on_cluster(X, stack):
         silence_logs=50,
     )
     client = stack.enter_context(Client(stack.enter_context(cluster)))
+    client.run(lambda: import_module(module).__name__)
+    parts = np.array_split(X, DASK_CHUNKS if X.size > 1e6 else DASK_WORKERS)
     chunks = [
-        da.from_delayed(client.scatter(np.array(part), hash=False), part.shape, dtype=X.dtype)
-        for part in np.array_split(X, DASK_CHUNKS if X.size > 1e6 else DASK_WORKERS)
+        da.from_delayed(client.scatter(np.array(part), [worker], hash=False), part.shape, X.dtype)
+        for part, worker in zip(parts, cycle(client.nthreads()))
     ]
     array = da.concatenate(chunks).persist()
     wait(array)

@@ -35,16 +35,22 @@ class Run:
         ]
         metafunc.parametrize(("run", "suite", "case"), cases)
 
+    def pytest_collection_finish(self, session):
+        self.total = len(session.items)
+
     def pytest_sessionfinish(self):
         for process in self.processes.values():
             process.kill()
 
     def contest(self, case):
-        quick = self.options.quick
-        if time.monotonic() > self.deadline:
+        quick, left = self.options.quick, self.deadline - time.monotonic()
+        if left < 0:
             raise UnavailableError("The run's time was up.")
         if quick and case.data.kind in REAL:
             raise UnavailableError("The quick mode uses no real data.")
+        if case.data.on_card:
+            # Slow baselines must not use up the time of the later cases.
+            left /= self.total - len(self.records)
         peers = {"all": (case.default, *case.peers), "default": (case.default,), "none": ()}
         return Contest(
             case.shrunk() if quick else case,
@@ -53,7 +59,7 @@ class Run:
             # A card has no room for every contender's copy of the data, so each has one turn.
             rounds=1 if quick or case.data.on_card else ROUNDS,
             window=0 if quick else WINDOW,
-            deadline=self.deadline,
+            deadline=time.monotonic() + left,
         )
 
     def keep(self, suite, case, record):

@@ -10,7 +10,8 @@ import warnings
 from contextlib import ExitStack, suppress
 
 from bench import card, forms
-from bench.contenders import GPU, job_for
+from bench.case import GPU
+from bench.contenders import job_for
 from bench.jobs import NotApplicableError
 
 
@@ -20,7 +21,7 @@ class Commands:
         self.stack, self.job, self.result = ExitStack(), None, None
 
     def prepare(self, case):
-        self.job = job_for(self.name, case, forms.present(case, self.gpu, self.stack))
+        self.job = job_for(self.name, case, forms.present(case, self.name, self.stack))
         self._return_memory(case.data.on_card)
 
     def first(self):
@@ -51,6 +52,7 @@ class Commands:
     def release(self):
         self.job = self.result = None
         self.stack.close()
+        gc.collect()
         self._return_memory(self.gpu)
 
     def _timed(self):
@@ -62,7 +64,6 @@ class Commands:
 
     def _return_memory(self, from_card):
         """Memory that the allocator kept would hide the next call's peak."""
-        gc.collect()
         with suppress(AttributeError, OSError, TypeError):
             ctypes.CDLL(None).malloc_trim(0)
         if from_card:

@@ -21,7 +21,8 @@ ROOT = Path(__file__).parents[1]
 
 def bench(*arguments, **variables):
     command = [sys.executable, "-m", "bench", *map(str, arguments)]
-    environment = {**os.environ, **variables}
+    # Idle BLAS threads spin, which is most of the time on tiny inputs.
+    environment = {**os.environ, "OMP_NUM_THREADS": "1", **variables}
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
