@@ -1,0 +1,101 @@
+"""A stand-in for CuPy, as strict as its source says the real one is. It shows nothing of a card.
+
+The real array_api_compat.cupy is imported on top of it, so its wrappers run too.
+"""
+
+import sys
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+import array_api_compat
+import numpy as np
+from array_api_compat.common import _helpers
+
+from tests.cuda.double import arrays, linalg, machine, sparse
+
+_AS_IN_NUMPY = """dtype bool_ intp int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64
+    complex64 complex128 finfo iinfo isdtype broadcast_shapes"""
+_VIEWS = """reshape swapaxes transpose flip diagonal broadcast_to"""
+_KERNELS = """abs all arange concatenate empty_like eye isfinite isinf isnan maximum nonzero ones
+    repeat round searchsorted sqrt square sum take tile where zeros zeros_like"""
+_IMPORTED_BY_COMPAT = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh invert left_shift max
+    min power right_shift"""
+_PACKAGES = ("cupy", "cupyx", "array_api_compat.cupy")
+
+
+def _each(names, wrap, source=np):
+    return {name: wrap(getattr(source, name)) for name in names.split()}
+
+
+def _same(thing):
+    return thing
+
+
+CONTENTS = {
+    "cupy": {
+        **_each(_AS_IN_NUMPY, _same),
+        **_each(_VIEWS, arrays.viewer),
+        **_each(f"{_KERNELS} {_IMPORTED_BY_COMPAT}", arrays.kernel),
+        **_each("ndarray asarray empty matmul", _same, arrays),
+        "get_default_memory_pool": machine.MemoryPool,
+    },
+    "cupy.linalg": {
+        **_each("norm lstsq", arrays.kernel, np.linalg),
+        **{n: linalg.factorisation(n) for n in ("cholesky", "eigh", "inv", "qr", "solve", "svd")},
+    },
+    "cupy.fft": {},
+    "cupy.cuda": _each("Device Event Stream get_current_stream", _same, machine),
+    "cupy.cuda.device": {"Device": machine.Device},
+    "cupy.cuda.memory": {"OutOfMemoryError": machine.OutOfMemoryError},
+    "cupy.cuda.runtime": {
+        "CUDARuntimeError": machine.CUDARuntimeError,
+        "getDeviceCount": machine.device_count,
+    },
+    "cupyx": {"empty_pinned": arrays.empty_pinned, "errstate": linalg.errstate},
+    "cupyx.scipy": {},
+    "cupyx.scipy.sparse": _each("csr_matrix csc_matrix issparse", _same, sparse),
+}
+
+
+def _build():
+    modules = {}
+    for name, contents in CONTENTS.items():
+        modules[name] = module = ModuleType(name)
+        vars(module).update(contents, __spec__=ModuleSpec(name, None), __path__=[])
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(modules[parent], child, module)
+    return modules
+
+
+_modules = _build()
+cupy = _modules["cupy"]
+
+
+def _swap(modules):
+    """Put these in place of everything that is, or wraps, CuPy. Returns what was there."""
+    prefixes = tuple(f"{package}." for package in _PACKAGES)
+    names = [name for name in list(sys.modules) if f"{name}.".startswith(prefixes)]
+    removed = {name: sys.modules.pop(name) for name in names}
+    sys.modules.update(modules)
+    vars(array_api_compat).pop("cupy", None)
+    if "array_api_compat.cupy" in modules:
+        array_api_compat.cupy = modules["array_api_compat.cupy"]
+    for helper in vars(_helpers).values():
+        if hasattr(helper, "cache_clear"):
+            helper.cache_clear()
+    return removed
+
+
+@contextmanager
+def installed():
+    """Make `import cupy` give the double, on a new machine, which is yielded."""
+    machine.now = machine.Machine()
+    before = _swap(_modules)
+    try:
+        import_module("array_api_compat.cupy")
+        yield machine.now
+    finally:
+        _modules.update(_swap(before))
