@@ -1,0 +1,22 @@
+name: GPU
+# By hand only: a pull request must not be able to run its code on a self-hosted machine.
+on: workflow_dispatch
+permissions:
+  contents: read
+concurrency: gpu
+jobs:
+  card:
+    # The runner needs an NVIDIA driver and the CUDA 13 libraries.
+    runs-on: [self-hosted, linux, gpu]
+    timeout-minutes: 30
+    env:
+      OUT: build/gpu
+    steps:
+      - uses: actions/checkout@v4
+      - run: python3 -m venv .venv && .venv/bin/pip install --quiet --editable '.[test]'
+      - run: .venv/bin/python ci/gpu
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: gpu-results
+          path: build/gpu
