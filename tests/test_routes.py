@@ -83,7 +83,7 @@ def test_no_cliff_between_neighbouring_shapes():
         problem = selector.Problem(
             20_000, size, 20_000.0 * size, False, None, False, True, Rates(), 2**40
         )
-        goal = Goal(count, size, F32, 1e-4)
+        goal = Goal.of(count, size, F32, 1e-4)
         costs, step = (
             selector._Costs(problem, goal),
             selector.plan("auto", problem, goal, 0).steps[0],

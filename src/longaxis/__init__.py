@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from longaxis.errors import AccuracyWarning, DeviceError
 
 if TYPE_CHECKING:
-    from longaxis import plot as plot
     from longaxis.estimator import PCA, load
     from longaxis.linalg import lstsq, svd
 

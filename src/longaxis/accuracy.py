@@ -8,8 +8,7 @@ bounds both the error of σᵢ and gapᵢ · sin(angle of axis i to the true one
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -25,8 +24,7 @@ _TINY = float(np.finfo(float).tiny)
 _CHUNK_CELLS = 2**17
 
 
-@dataclass(frozen=True)
-class Goal:
+class Goal(NamedTuple):
     """What is asked of a decomposition."""
 
     wanted: int | float | Literal["mle"]
@@ -35,18 +33,20 @@ class Goal:
     """min(n, d)."""
     dtype: DType
     tol: float
-    whiten: bool = False
+    whiten: bool
+    floor64: float
+    """What a stable float64 SVD achieves, relative to σ₁."""
+    floor: float
 
-    @property
-    def floor64(self) -> float:
-        """What a stable float64 SVD achieves, relative to σ₁."""
-        return max(50.0, 5.0 * math.sqrt(self.limit)) * EPS64
+    @classmethod
+    def of(
+        cls, wanted: Any, limit: int, dtype: DType, tol: float | None = None, whiten: bool = False
+    ) -> Goal:
+        floor64 = max(50.0, 5.0 * math.sqrt(limit)) * EPS64
+        tol = DEFAULT_TOL[dtype] if tol is None else tol
+        return cls(wanted, limit, dtype, tol, whiten, floor64, max(50.0 * EPS[dtype], floor64))
 
-    @property
-    def floor(self) -> float:
-        return max(50.0 * EPS[self.dtype], self.floor64)
-
-    def count(self, values: Host, total: float) -> int:
+    def needed(self, values: Host, total: float) -> int:
         """How many of the leading `values` must meet the contract."""
         if isinstance(self.wanted, float):
             wanted = count_for_share(shares_of(values, total).astype(self.dtype), self.wanted)
@@ -115,7 +115,7 @@ def squared_errors(
     alone = noise.own + absolute
     size = len(squares) if spectrum is None else spectrum[1].sum()
     errors = alone + max(2.0, math.sqrt(size) / 3) * noise.shared
-    if spectrum is None and (squares[:-1] - squares[1:] > errors[:-1] + errors[1:]).all():
+    if spectrum is None and not np.count_nonzero((squares - errors)[:-1] <= (squares + errors)[1:]):
         return alone + noise.shared
     values, multiplicities = spectrum or (squares, np.ones(len(squares)))
     rising, below = values[::-1], np.append(0.0, np.cumsum(multiplicities[::-1]))
@@ -123,7 +123,7 @@ def squared_errors(
     for _ in range(2):
         top = rising.searchsorted(squares + errors, "right")
         root = np.sqrt(below[top] - below[rising.searchsorted(squares - errors)])
-        # Biased rounding, which GRAM_ROUNDING is sized for, stops growing. The random third goes on.
+        # Biased rounding, which GRAM_ROUNDING is sized for, stops growing. Its random third grows.
         errors = alone + np.maximum(np.clip(root, 1, 2), root / 3) * noise.shared
     return errors
 
@@ -138,24 +138,27 @@ def from_squares(
     values = np.sqrt(squares)
     leading = values[:count]
     width = errors if residuals is None else errors + residuals
-    upper, lower = np.sort(squares + width)[::-1], np.sort(squares - width)[::-1]
-    error = np.maximum(
-        np.sqrt(upper[:count]) - leading, leading - np.sqrt(np.maximum(lower[:count], 0.0))
-    )
+    upper, lower = squares + width, np.maximum(squares - width, 0.0)
+    upper.sort()
+    lower.sort()
+    leaders = slice(None, -count - 1, -1)
+    error = np.maximum(np.sqrt(upper[leaders]) - leading, leading - np.sqrt(lower[leaders]))
     spill, sine = np.empty(count), np.empty(count)
-    roots = np.sqrt(errors)
+    roots, divisors = np.sqrt(errors), values + _TINY
     step = max(1, _CHUNK_CELLS // len(squares))
     for start in range(0, count, step):
         rows = slice(start, min(start + step, count))
-        gap = np.abs(squares[rows, None] - squares)
+        gap = abs(squares[rows, None] - squares)
         coupling = roots[rows, None] * roots
-        spill[rows] = (np.minimum(gap, coupling) / (values[rows, None] + values + _TINY)).max(1)
+        leak = np.minimum(gap, coupling) / (values[rows, None] + divisors)
+        np.maximum.reduce(leak, axis=1, out=spill[rows])
         if residuals is not None:
             coupling += residuals[rows, None]
+        turn = coupling / gap
         # Where two intervals overlap, even the order is in doubt.
-        turn = np.where(gap > width[rows, None] + width, coupling / (gap + _TINY), 1.0)
-        turn.reshape(-1)[start :: len(squares) + 1] = 0.0
-        sine[rows] = turn.max(1)
+        turn[gap <= width[rows, None] + width] = 1.0
+        turn.flat[start :: len(squares) + 1] = 0.0
+        np.maximum.reduce(turn, axis=1, out=sine[rows])
     if residuals is not None:
         spill += residuals[:count] / (np.maximum(leading, np.sqrt(residuals[:count])) + _TINY)
     return Estimate(error, spill, sine)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from longaxis import selector
-from longaxis.accuracy import DEFAULT_TOL, Goal
+from longaxis.accuracy import Goal
 from longaxis.dtypes import F64, DType, Host
 from longaxis.errors import warn_inaccurate
 from longaxis.finish import Route, build_model
@@ -96,9 +96,7 @@ def set_goal(settings: Settings, totals: Totals, width: int, output: DType) -> G
             f"n_components={wanted} is more than min(n_samples, n_features)={limit}, for "
             f"{totals.samples} sample(s) of {width} feature(s). Ask for {limit} or fewer."
         )
-    dtype = settings.dtype or output
-    tol = DEFAULT_TOL[dtype] if settings.tol is None else settings.tol
-    return Goal(wanted, limit, dtype, tol, settings.whiten)
+    return Goal.of(wanted, limit, settings.dtype or output, settings.tol, settings.whiten)
 
 
 def fit(table: Table, weights: Weights, settings: Settings) -> tuple[Model, Source]:

@@ -140,9 +140,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         settings = read_settings(self)
         with reading(X, self._resources()) as table:
             state = _fitted_on(table, sample_weight, settings)
-            model = state.model
-            gains = scoring.whitening(model) if self.whiten else None
-            scores = table.deliver(scoring.transform(model, table, model.dtype, gains))
+            scores = state.quick_scores(X, self.whiten) if table.backend.on_host else None
+            if scores is None:
+                model = state.model
+                gains = scoring.whitening(model) if self.whiten else None
+                scores = table.deliver(scoring.transform(model, table, model.dtype, gains))
         self._state = state
         return scores
 
@@ -193,7 +195,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def transform(self, X: Any) -> Array:
         """The scores of X: its centred, scaled rows in the basis of the components."""
         state = self._state
-        if type(X) is np.ndarray and state is not None and self.device in (None, "cpu", "auto"):
+        if state is not None and self.device in (None, "cpu", "auto"):
             scores = state.quick_scores(X, self.whiten)
             if scores is not None:
                 return scores

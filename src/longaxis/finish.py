@@ -11,7 +11,7 @@ from longaxis.accuracy import DEFAULT_TOL, Goal, shares_of
 from longaxis.backends.base import Backend
 from longaxis.dimension import most_likely_count
 from longaxis.dtypes import EPS, F32, F64, Array, Host
-from longaxis.model import POWERS, Model
+from longaxis.model import Model, power_sums
 from longaxis.report import Report
 from longaxis.solvers.factor import orthonormalise, random_block
 from longaxis.solvers.result import STABLE, Solution
@@ -77,7 +77,7 @@ def build_model(source: Source, goal: Goal, solution: Solution, route: Route) ->
         total_deviation=math.sqrt(columns.total) * columns.magnitude,
         tail=_tail(solution, shares, found, columns.total),
         tail_rounding=_GRAM_TAIL_ROUNDING * EPS[source.dtype] if squared_route else 0.0,
-        least_deviation=float(level.min()) * columns.magnitude,
+        least_deviation=float(level[level.argmin()]) * columns.magnitude,
         totals=columns.totals,
         report=report,
     )
@@ -157,15 +157,13 @@ def _add_noise_along_axes(
 
 def _fix_signs(axes: Host, tie: float) -> None:
     """Make each column's largest entry positive. Among entries that tie, the first decides."""
-    top, bottom = axes.max(axis=0), -axes.min(axis=0)
-    flip = bottom > top
-    peak = np.maximum(top, bottom) * (1 - tie)
-    for index in np.flatnonzero(np.minimum(top, bottom) >= peak):
-        axis = axes[:, index]
-        flip[index] = axis[np.argmax(np.abs(axis) >= peak[index])] < 0
-    for index in np.flatnonzero(flip):
-        # Subtracting, unlike negating, leaves no −0.
-        np.subtract(0, axes[:, index], out=axes[:, index])
+    for axis in axes.T:
+        top, bottom = axis[axis.argmax()], -axis[axis.argmin()]
+        peak = max(top, bottom) * (1 - tie)
+        is_tie = min(top, bottom) >= peak
+        if axis[(abs(axis) >= peak).argmax()] < 0 if is_tie else bottom > top:
+            # Subtracting, unlike negating, leaves no −0.
+            np.subtract(0, axis, out=axis)
 
 
 def _magnifies_rounding(values: Host) -> bool:
@@ -174,10 +172,10 @@ def _magnifies_rounding(values: Host) -> bool:
 
 def _tail(solution: Solution, shares: Host, found: int, total: float) -> Host:
     if solution.tail is None or total == 0:
-        return (shares_of(solution.values[found:], total) ** POWERS).sum(axis=1)
+        return power_sums(shares_of(solution.values[found:], total))
     # The trace gives the sum, and the iteration's rough spectrum gives the shape.
     squares, weights = (part[found:] for part in solution.tail)
     left_over = max(0.0, 1 - float(shares.sum()))
     rough = np.minimum(squares / total, min(left_over, shares[found - 1]))
-    sums = (weights * rough**POWERS).sum(axis=1)
-    return sums * (left_over / sums[0]) if sums[0] > 0 else left_over ** POWERS[:, 0]
+    sums = power_sums(rough, weights)
+    return sums * (left_over / sums[0]) if sums[0] > 0 else power_sums(np.array([left_over]))

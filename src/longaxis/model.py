@@ -11,10 +11,14 @@ from longaxis.dtypes import DType, Host
 from longaxis.report import Report
 from longaxis.sources.weights import Totals
 
-POWERS = np.array([[1], [2], [3]])
+_POWERS = np.array([[1.0], [2.0], [3.0]])
 
 
-@dataclass(frozen=True, eq=False)
+def power_sums(shares: Host, multiplicities: Host | float = 1.0) -> Host:
+    return np.add.reduce(shares**_POWERS * multiplicities, axis=1)
+
+
+@dataclass(slots=True, eq=False)
 class Model:
     """Sizes are kept as standard deviations and shares, since variances can overflow."""
 
@@ -74,6 +78,6 @@ class Model:
             noise_levels=self.noise_levels[:count],
             shares=self.shares[:count],
             mean=self.mean.copy(),
-            tail=self.tail + (self.shares[count:] ** POWERS).sum(axis=1),
+            tail=self.tail + power_sums(self.shares[count:]),
             report=self.report.truncated(count),
         )

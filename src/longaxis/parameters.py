@@ -77,7 +77,8 @@ def read_dtype(value: Any) -> DType | None:
 
 
 def is_count(value: Any) -> bool:
-    return isinstance(value, int | Integral) and not isinstance(value, bool) and int(value) >= 0
+    # int first, because the abstract class is slow to check.
+    return isinstance(value, (int, Integral)) and not isinstance(value, bool) and int(value) >= 0
 
 
 def refusal(name: str, value: Any, expected: str) -> ValueError:

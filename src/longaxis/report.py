@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from longaxis.dtypes import Host
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Report:
     """Which method ran, why, and how accurate its result is.
 

@@ -7,7 +7,7 @@ engine stops at the first whose own estimate meets the contract.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from longaxis.accuracy import GRAM_ROUNDING, Goal
@@ -22,8 +22,7 @@ _SQUARE_MATRICES = {"covariance_eigh": 5, "covariance_svd": 8, "refined": 10, "f
 _ALWAYS_DIRECT = 128
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(NamedTuple):
     """A source, as far as costs depend on it."""
 
     length: int
@@ -39,11 +38,12 @@ class Problem:
 
 
 class Plan(NamedTuple):
-    steps: list[Step]
-    too_large: list[tuple[Step, float]]
+    steps: tuple[Step, ...]
+    too_large: tuple[tuple[Step, float], ...]
     """The steps that were left out for want of memory, with the bytes that they need."""
 
 
+@lru_cache(maxsize=64)
 def plan(solver: str, problem: Problem, goal: Goal, seed: int) -> Plan:
     """The steps for `solver`. Any but "auto" keeps to its own method, whatever that costs."""
     costs = _Costs(problem, goal)
@@ -60,8 +60,8 @@ def plan(solver: str, problem: Problem, goal: Goal, seed: int) -> Plan:
         steps = [Step(solver, goal.dtype)]
     needs = [(step._replace(seed=seed), costs.memory(step)) for step in steps]
     return Plan(
-        [step for step, need in needs if need <= problem.memory],
-        [(step, need) for step, need in needs if need > problem.memory],
+        tuple(step for step, need in needs if need <= problem.memory),
+        tuple((step, need) for step, need in needs if need > problem.memory),
     )
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from longaxis.backends.libraries import HOST, Origin
 from longaxis.dtypes import Host
 from longaxis.engine import Settings
@@ -48,19 +50,19 @@ class State:
             )
         return self.stream
 
-    def quick_scores(self, rows: Host, whiten: bool) -> Host | None:
+    def quick_scores(self, rows: Any, whiten: bool) -> Host | None:
         """The scores of a few plain rows, or None if they need a pass."""
+        if type(rows) is not np.ndarray or rows.ndim != 2 or rows.size > FEW_ENTRIES:
+            return None
         try:
             projection = self.cache[whiten]
         except KeyError:
             if self.solved is None or self.layout.named or not self.solved.count:
                 return None
             projection = self.cache[whiten] = Projection.of(self.solved, whiten)
-        if projection is None or rows.ndim != 2 or rows.size > FEW_ENTRIES:
+        if projection is None or rows.shape[1] != self.layout.width:
             return None
-        if rows.shape[1] != self.layout.width or rows.dtype != projection.low.dtype:
-            return None
-        return projection.scores(rows)
+        return projection.scores(rows) if rows.dtype == projection.low.dtype else None
 
     def __getstate__(self) -> dict[str, Any]:
         # Host arrays alone, so that a pickle opens without the library that the data came in.

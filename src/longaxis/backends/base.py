@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import psutil
@@ -22,8 +21,7 @@ Scratch: TypeAlias = dict[Any, Any]
 """Buffers that one worker reuses from block to block."""
 
 
-@dataclass(frozen=True)
-class Rates:
+class Rates(NamedTuple):
     """Rough relative costs for planning, in units of one float64 flop of a large product.
 
     They are constants, because a plan that used timings would not give the same bits twice.
@@ -110,6 +108,9 @@ class Backend:
 
     def zeros(self, shape: tuple[int, ...], dtype: DType = F64) -> Array:
         return self.xp.zeros(shape, dtype=self.dtype(dtype), device=self.device)
+
+    def diagonal(self, matrix: Array) -> Host:
+        return self.to_host(self.xp.linalg.diagonal(matrix))
 
     def take(self, array: Array, indices: Host, axis: int) -> Array:
         return self.xp.take(array, self.asarray(indices), axis=axis)

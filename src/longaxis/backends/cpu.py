@@ -78,7 +78,13 @@ class CpuBackend(Backend):
         return dtype
 
     def asarray(self, array: Array, dtype: DType | None = None) -> Array:
-        return np.asarray(to_host(array), dtype=dtype)
+        return np.asarray(array if type(array) is np.ndarray else to_host(array), dtype=dtype)
+
+    def to_host(self, array: Array) -> Host:
+        return array
+
+    def diagonal(self, matrix: Array) -> Host:
+        return matrix.diagonal()
 
     def astype(self, array: Array, dtype: DType) -> Array:
         return array.astype(dtype, copy=False)
@@ -167,6 +173,12 @@ class CpuBackend(Backend):
     def _r_factor(self, matrices: Array) -> Array:
         with self.factorising(2.0 * matrices.shape[-2] * matrices.shape[-1] ** 2):
             return np.linalg.qr(matrices, mode="r")
+
+    def eigh(self, matrix: Array) -> tuple[Host, Array]:
+        with self.factorising(10 * len(matrix) ** 3):
+            values, vectors = np.linalg.eigh(matrix)
+        # A copy, because BLAS cannot read reversed columns.
+        return values[::-1], vectors[:, ::-1].copy()
 
     def _finite(self, array: Array) -> Array:
         # NumPy raises when LAPACK fails.

@@ -70,6 +70,10 @@ class Origin:
     xp: Any = np
     device: Any = "cpu"
 
+    @property
+    def on_host(self) -> bool:
+        return self.xp is np or is_cpu(self.device)
+
     def export(self, array: Array) -> Array:
         xp = self.xp
         if xp is np:

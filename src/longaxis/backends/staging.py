@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from longaxis.backends.base import Backend, Uploader
 from longaxis.backends.cpu import CpuBackend
 from longaxis.backends.libraries import lies_on, to_host
 from longaxis.dtypes import Array, DType, Host
+from longaxis.errors import DeviceError
 
 _KEPT_SHARE = 3
 """Data stays on the card if it takes a third of the budget at most. A pass may take half."""
@@ -55,8 +54,12 @@ class StagedUploader(Uploader):
         if lies_on(block, self.backend.device) or 0 in block.shape:
             return self.backend.asarray(block)
         lines = to_host(block).T if axis else to_host(block)
-        # CuPy has neither big-endian nor extended floats.
-        dtype = np.dtype(float) if lines.itemsize > 8 else lines.dtype.newbyteorder("=")
+        if lines.itemsize > 8:
+            raise DeviceError(
+                "A card has no long double. Use device='cpu', or round with X.astype(float)."
+            )
+        # CuPy has no big-endian types.
+        dtype = lines.dtype.newbyteorder("=")
         compute = self._cupy.cuda.get_current_stream()
         if self._copies is None:
             self._open(axis, dtype)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import reduce
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -24,4 +23,7 @@ def tree_merge(parts: Iterable[T], merge: Callable[[T, T], T], fan_in: int) -> T
             if size < full_size:
                 break
         levels.append((carried, size))
-    return reduce(lambda later, earlier: merge(earlier, later), (p for p, _ in reversed(levels)))
+    merged = levels.pop()[0]
+    while levels:
+        merged = merge(levels.pop()[0], merged)
+    return merged

@@ -40,7 +40,7 @@ def decompose(source: Source, goal: Goal, gram: Array, *, by_svd: bool = False) 
     assert noise is not None
     absolute = accuracy.eigh_rounding(len(squares)) * squares[0]
     errors = accuracy.squared_errors(squares, noise, absolute)
-    estimate = accuracy.from_squares(squares, errors, goal.count(values, source.columns.total))
+    estimate = accuracy.from_squares(squares, errors, goal.needed(values, source.columns.total))
     solution = conclude(
         source, goal, values, vectors, estimate, f"Gram matrix in {NAMES[source.dtype]}"
     )

@@ -9,6 +9,6 @@ from longaxis.sources.source import Source
 
 def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> Solution:
     _, values, vectors = source.backend.svd(source.triangle())
-    count = goal.count(values, source.columns.total)
+    count = goal.needed(values, source.columns.total)
     estimate = stable_estimate(source, goal, values, vectors, count)
     return conclude(source, goal, values, vectors, estimate, "blocked QR and an SVD")

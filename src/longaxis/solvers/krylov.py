@@ -59,7 +59,7 @@ def iterate(
         if not complete and not crowded and (steps < due or lanczos.dimension < 2 * count):
             continue
         ritz = lanczos.ritz()
-        count = goal.count(np.sqrt(ritz.squares), source.columns.total)
+        count = goal.needed(np.sqrt(ritz.squares), source.columns.total)
         spectrum = _quadrature(lanczos, ritz, spectrum)
         solution, distance, hopeless = _assess(
             source, goal, lanczos, ritz, spectrum, count, on_data=on_gram is None

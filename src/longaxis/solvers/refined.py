@@ -21,7 +21,7 @@ _STABLE = 0.5
 
 
 def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> Solution:
-    backend, xp = source.backend, source.backend.xp
+    backend = source.backend
     if previous is None or previous.squared_errors is None:
         previous = covariance.decompose(source, goal, source.last_gram)
     assert previous.squared_errors is not None
@@ -33,14 +33,14 @@ def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> 
     vectors = backend.matmul(previous.vectors, turn)
 
     rounding = GRAM_ROUNDING * EPS64
-    diagonal = np.maximum(backend.to_host(xp.linalg.diagonal(rotated)), 0.0)
+    diagonal = np.maximum(backend.diagonal(rotated), 0.0)
     entry_errors = (rounding + factor_rounding) * diagonal
     entry_errors[:trusted] += previous.squared_errors[:trusted]
     squares = values**2
     shared = backend.to_host(backend.asarray(entry_errors) @ (turn * turn))
     noise = Noise(rounding * squares, shared).plus(source.noise(squares, vectors, None))
     errors = accuracy.squared_errors(squares, noise)
-    count = goal.count(values, source.columns.total)
+    count = goal.needed(values, source.columns.total)
     estimate = accuracy.from_squares(squares, errors, count).plus(
         accuracy.from_perturbation(values, _STABLE * goal.floor64 * values[0], count)
     )

@@ -72,7 +72,7 @@ def conclude(
     allowed = goal.allowed(leading, level)
     excess = float((np.maximum(error, estimate.spill) / (allowed + _TINY)).max())
     # The floor can hide a whole component, which the rank and T² must tell from noise.
-    rank_is_clear = bool((error <= np.maximum(np.abs(leading - level) / 64, level)).all())
+    rank_is_clear = not np.count_nonzero(error > np.maximum(abs(leading - level) / 64, level))
     return Solution(values, vectors, estimate, level, allowed, excess, rank_is_clear, description)
 
 

@@ -38,7 +38,7 @@ def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> 
         else:
             basis = xp.concat([vectors, orthonormalise(backend, additions, rng, vectors)], axis=1)
         _, values, turn = backend.svd(source.triangle_in(basis))
-        count = goal.count(values, source.columns.total)
+        count = goal.needed(values, source.columns.total)
         values = values[: count + SPARE]
         before, vectors = vectors, backend.matmul(basis, turn[:, : len(values)])
 

@@ -15,6 +15,7 @@ from longaxis.backends.base import Backend, Scratch
 from longaxis.dtypes import F32, F64, Array, DType, Host, Stored
 
 _EXACT_INTEGERS = 2**52
+_LARGEST32 = float(np.finfo(F32).max)
 _LOW_BITS = 2**11 - 1
 
 
@@ -32,14 +33,15 @@ class Centring(NamedTuple):
     def shifted_to(self, mean: Host, low: Host | float, stored: Stored) -> Centring:
         """With the shift nearest to mean + low that subtracts exactly from values near it."""
         if stored.fits_float32:
-            with np.errstate(over="ignore"):
-                mean = np.nan_to_num(mean.astype(F32)).astype(F64)
+            mean = np.minimum(np.maximum(mean, -_LARGEST32), _LARGEST32).astype(F32).astype(F64)
+        if not np.count_nonzero(mean):
+            return Centring(None, None, *self[2:])
         fine = None
         if stored.beyond_float64 and "int" not in stored.name:
             fine = ((mean.astype(np.longdouble) + low) - mean).astype(F64)
         elif stored.beyond_float64 and (large := np.abs(mean) >= _EXACT_INTEGERS).any():
             fine = np.round(low) * large
-        return self._replace(shift=mean if mean.any() else None, fine=fine if mean.any() else None)
+        return Centring(mean, fine, *self[2:])
 
     def remainder(self, mean: Host, low: Host) -> Host:
         """What the shift leaves of mean + low."""
@@ -57,7 +59,7 @@ class Centring(NamedTuple):
         """On the backend's device, in the precisions that `apply` needs."""
         exact = dtype if stored.fits_float32 and self.down is None else F64
         parts = zip(self, (exact, F64, F64, dtype, dtype), strict=True)
-        return Centring(*(None if p is None else backend.asarray(p, t) for p, t in parts))
+        return Centring(*[None if p is None else backend.asarray(p, t) for p, t in parts])
 
     def apply(self, backend: Backend, raw: Array, dtype: DType, scratch: Scratch) -> Array:
         if self.fine is None and self.down is None:

@@ -128,8 +128,7 @@ class Source(ABC):
         return 0.0
 
     def _job(self, kernel: Any, dtype: DType, **details: Any) -> Pass:
-        job = Pass(kernel, dtype, self.survey.centring, axis=self.axis, **details)
-        return self.survey.next_pass(job)
+        return self.survey.next_pass(kernel, dtype, axis=self.axis, **details)
 
     # Shared pieces
 

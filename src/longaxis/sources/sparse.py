@@ -92,8 +92,13 @@ class SparseTable(LocalTable):
     def load(self, job: Pass, span: slice, scratch: Scratch) -> Block:
         centring, backend = job.centring, self.backend
         if self._densifies(job):
-            # Integers stay integers on the host, where 64-bit ones are shifted exactly.
-            keep = backend.on_host and self.stored.beyond_float64
+            # Integers too long for a float64 are shifted before they are converted.
+            keep = centring.fine is not None
+            if keep and not backend.on_host:
+                raise DeviceError(
+                    "Sparse matrices on a card hold floats, and these values have more digits "
+                    "than a float64. Use device='cpu'."
+                )
             dtype = None if keep else job.dtype if self.stored.fits_float32 else F64
             raw = self._slice(job.axis, span, dtype).toarray()
             block = centring.apply(backend, raw.T if job.axis else raw, job.dtype, scratch)

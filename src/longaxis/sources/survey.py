@@ -6,9 +6,8 @@ guess, and the range of the number format, were good enough. If not, the pass is
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,9 +63,9 @@ class Survey:
     def has_measured(self, dtype: DType) -> bool:
         return self.dtype is not None and self.dtype.itemsize >= dtype.itemsize
 
-    def next_pass(self, job: Pass) -> Pass:
+    def next_pass(self, kernel: Callable[..., Any], dtype: DType, **details: Any) -> Pass:
         self.passes += 1
-        return job._replace(label=f"pass {self.passes}")
+        return Pass(kernel, dtype, self.centring, label=f"pass {self.passes}", **details)
 
     def run(self, read: Callable[[DType], Reading], dtype: DType, inflation: float = 8.0) -> Array:
         """Repeat `read` until it is accurate: no column's squares about the shift may be more
@@ -79,7 +78,7 @@ class Survey:
             if not self._in_range(raw, dtype):
                 continue
             self._record(np.maximum(squares, 0.0), dtype)
-            if recentrings == _RECENTRINGS or (raw <= inflation * squares).all():
+            if recentrings == _RECENTRINGS or not np.count_nonzero(raw > inflation * squares):
                 return result
             recentrings += 1
             self.recentre()
@@ -107,20 +106,22 @@ class Survey:
         sample = table.sample(max(8, min(256, _SAMPLE_CELLS // table.shape[1])))
         if sample is None:
             return
-        values, weights = sample.values, np.ones(len(sample.values))
-        if self.weights.roots is not None:
+        values = sample.values
+        if self.weights.roots is None:
+            weights = np.full(len(values), 1 / len(values))
+        else:
             # A row without weight may hold anything.
             weights = self.weights.roots[sample.rows] ** 2
             values, weights = values[weights > 0], weights[weights > 0]
             if not weights.size:
                 return
-        weights /= weights.sum()
+            weights /= weights.sum()
         # About one of the rows, so that a constant column gets its exact value.
         base = values[weights.argmax()].copy()
         values -= base
         offset = weights @ values
         mean = base + offset
-        if not math.isfinite(mean.sum()):
+        if np.count_nonzero(np.isfinite(mean)) < len(mean):
             self._require_finite()
             mean = np.where(np.isfinite(mean), mean, 0.0)
         if table.entries <= _SAMPLE_CELLS and not table.sparse:
@@ -170,7 +171,7 @@ class Survey:
     def _in_range(self, raw: Host, dtype: DType) -> bool:
         """Whether no square overflowed or underflowed. If one did, prepare a better pass."""
         centring = self.centring
-        if not raw.max() < _LARGEST_SQUARES[dtype]:
+        if np.count_nonzero(raw < _LARGEST_SQUARES[dtype]) < len(raw):
             self._require_finite()
             if dtype == F64:
                 down = np.where(raw < _LARGEST_SQUARES[F64], 1.0, 1 / RESCALE)
@@ -178,7 +179,9 @@ class Survey:
                 if centring.down is not None and (down == centring.down).all():
                     raise ValueError("X overflows float64. Divide it by a constant.")
                 self.centring = centring._replace(down=down)
-        elif self._known_in_range or raw.min() >= self.weight * _SMALLEST_SQUARE[dtype]:
+        elif self._known_in_range or not np.count_nonzero(
+            raw < self.weight * _SMALLEST_SQUARE[dtype]
+        ):
             return True
         else:
             small = self._underflowed(raw, dtype)
@@ -203,5 +206,5 @@ class Survey:
             return small
         # Squares cannot tell a constant column from a tiny one. Magnitudes can.
         precision = dtype if self.table.stored.fits_float32 else F64
-        job = self.next_pass(Pass(kernels.magnitudes, precision, self.centring))
+        job = self.next_pass(kernels.magnitudes, precision)
         return small & (to_host(self.table.fold(job)[0]) > 0)

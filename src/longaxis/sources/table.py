@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from longaxis.backends.base import Backend, Scratch
 from longaxis.backends.cpu import CpuBackend
-from longaxis.backends.libraries import HOST, Origin
+from longaxis.backends.libraries import HOST, Origin, to_host
 from longaxis.backends.tree import tree_merge
 from longaxis.dtypes import F64, Array, DType, Host, Stored
 from longaxis.sources import kernels
@@ -48,6 +48,8 @@ class Pass(NamedTuple):
 
     def part(self, span: slice) -> Pass:
         """The same pass, for a table that holds only this span."""
+        if self.axis == 0 and self.centring.roots is None and self.beside is None:
+            return self
         beside = None if self.beside is None else self.beside[span, :]
         return self._replace(centring=self.centring.part(self.axis, span), beside=beside)
 
@@ -96,7 +98,7 @@ class Table(ABC):
     def rows_on_host(self) -> Host:
         """All of a small table, as float64."""
         job = Pass(kernels.copy, form="dense", width=self.shape[1])
-        return self.backend.to_host(self.map(job, F64))
+        return to_host(self.map(job, F64))
 
     @abstractmethod
     def fold(self, job: Pass) -> Parts:
@@ -127,14 +129,14 @@ class LocalTable(Table):
 
         result_bytes = 8 * job.width * self.shape[1 - job.axis]
         merged = tree_merge(self._run(job, work, 3 * result_bytes), merge, 2)
-        return tuple(self.backend.astype(part, F64) for part in merged)
+        return tuple([self.backend.astype(part, F64) for part in merged])
 
     def map(self, job: Pass, dtype: DType, on_gap: Callable[[Table], None] | None = None) -> Array:
         backend, xp = self.backend, self.backend.xp
         shape = (self.shape[job.axis], job.width)
         size = shape[0] * shape[1] * dtype.itemsize
         # Results for host data that is larger than the card leave it block by block.
-        spills = not backend.on_host and self.origin is HOST and size > backend.budget() // 4
+        spills = not backend.on_host and self.origin.on_host and size > backend.budget() // 4
         home = CpuBackend() if spills else backend
         home.require(size, "The result", "Pass fewer rows at a time.", output=True)
         # Results by column are axes, which are kept as rows.
@@ -175,11 +177,10 @@ class LocalTable(Table):
         return [slice(start, min(start + length, total)) for start in range(0, total, length)]
 
     def _bind(self, job: Pass) -> Pass:
-        backend = self.backend
-        return job._replace(
-            centring=job.centring.bind(backend, self.stored, job.dtype),
-            operands=tuple(o if o is None else backend.asarray(o, job.dtype) for o in job.operands),
-        )
+        backend, dtype = self.backend, job.dtype
+        operands = tuple([o if o is None else backend.asarray(o, dtype) for o in job.operands])
+        centring = job.centring.bind(backend, self.stored, dtype)
+        return Pass(job.kernel, dtype, centring, operands, *job[4:])
 
     def _schedule(self, job: Pass, state_bytes: int) -> tuple[Sequence[slice], int]:
         """The blocks, and the number of workers, that the work repays and the memory allows."""

@@ -105,8 +105,8 @@ class TallSource(Source):
         return self._gram_reading(*self._gram_pass(dtype))
 
     def _gram_reading(self, square: Array, sums: Array | None = None) -> Reading:
-        raw = self.backend.to_host(self.backend.xp.linalg.diagonal(square)).copy()
-        on_host = np.zeros_like(raw) if sums is None else self.backend.to_host(sums)
+        raw = self.backend.diagonal(square).copy()
+        on_host = np.zeros(len(raw)) if sums is None else self.backend.to_host(sums)
         return Reading(self._demeaned(square, sums), *self.survey.moments(on_host, raw))
 
     def _read_bytes(self, dtype: DType) -> Reading:
@@ -135,7 +135,7 @@ class TallSource(Source):
         if self._live_known:
             return
         self._live_known = True
-        if not self.columns.squares.all():
+        if np.count_nonzero(self.columns.squares) < self.across:
             # One column always stays, so that no solver meets an empty matrix.
             live = np.flatnonzero(self.columns.squares)
             self._live = live if live.size else np.zeros(1, np.intp)

@@ -13,7 +13,7 @@ from longaxis.dtypes import Host
 _LARGEST = 1e100
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Totals:
     """How much data has been seen."""
 
@@ -46,7 +46,7 @@ class Totals:
         return int(self.weight) if self.whole else self.weighted_rows
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Weights:
     totals: Totals
     roots: Host | None = None

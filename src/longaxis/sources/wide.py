@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from longaxis.accuracy import Goal
+from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F64, Array, DType, Host
 from longaxis.sources import kernels
 from longaxis.sources.source import Source
@@ -47,7 +48,7 @@ class WideSource(Source):
         self.measure(dtype)
         self.dtype = self._gram_precision(dtype)
         (square,) = self._gram_pass(self.dtype)
-        self._row_squares = self.backend.to_host(self.backend.xp.linalg.diagonal(square)).copy()
+        self._row_squares = self.backend.diagonal(square).copy()
         self.last_gram = self._restrict(self._restrict(square).T)
         return self.last_gram
 
@@ -70,8 +71,8 @@ class WideSource(Source):
         return np.full(vectors.shape[1], level)
 
     def _read_moments(self, dtype: DType) -> Reading:
-        job = Pass(kernels.moments_by_column, dtype, self.survey.centring, axis=1, width=2)
-        moments = self.backend.to_host(self.table.map(self.survey.next_pass(job), F64))
+        job = self.survey.next_pass(kernels.moments_by_column, dtype, axis=1, width=2)
+        moments = to_host(self.table.map(job, F64))
         return Reading(None, *self.survey.moments(moments[:, 0], moments[:, 1]))
 
     def _job(self, kernel: Any, dtype: DType, **details: Any) -> Pass:

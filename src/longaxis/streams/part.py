@@ -22,7 +22,7 @@ from longaxis.sources.tall import TallSource
 _LARGEST_EXPONENT = 330
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Part:
     weight: float
     mean: Host

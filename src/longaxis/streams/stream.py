@@ -36,7 +36,7 @@ _SHARE_OF_TOL = 0.9
 _EXACT_INTEGERS = 2.0**53
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Stream:
     width: int
     center: bool
