@@ -82,8 +82,8 @@ class Contest:
             seconds, on_card = process.ask("first", cap=self._cap(name), interval=0.005)
             entry["peak_bytes"] = process.peak if on_card is None else on_card
             self._judge(entry, process.ask("answer", cap=LONG_CAP))
-        # A long first call on the CPU is as good as a warm one.
-        if self.window and (entry["times"] or seconds < START_UP or name.endswith(GPU)):
+        # The first call is cold, and shares the cores with the sampling of its memory.
+        if self.window:
             seconds = process.ask("repeat", self.window, cap=self._cap(name) + self.window)
         entry["times"].append(seconds)
         if self.window:

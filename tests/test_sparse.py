@@ -4,6 +4,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from longaxis import PCA
+from longaxis.sources.intake import Resources, open_table
+from tests.support import problems
 from tests.support.memory import peak_bytes
 from tests.support.oracle import check_fit, truth_of
 from tests.support.problems import counts
@@ -79,6 +81,21 @@ def test_distances_and_streams():
     check_fit(pca, X)
     for method in (pca.hotelling_t2, pca.reconstruction_error, pca.score_samples):
         assert_allclose(method(sparse), method(X))
+
+
+@pytest.mark.parametrize("solver", ["auto", "randomized"])
+@pytest.mark.parametrize("kind", ["flags", "one_hot"])
+def test_long_columns_of_equal_values(kind, solver):
+    X = problems.make(kind, 100_003, 7)
+    check_fit(PCA(3, svd_solver=solver, scale=kind == "flags").fit(sp.csr_array(X)), X)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_frequent_and_rare_columns_square_apart(transposed):
+    X = counts(4000, 700, 0.01)[:, np.random.default_rng(0).permutation(700)]
+    X = X.T if transposed else X
+    assert open_table(sp.csr_array(X), Resources()).gram_flops(int(transposed))
+    check_fit(PCA(20, svd_solver="covariance_eigh").fit(sp.csr_array(X)), X)
 
 
 def test_no_entries_at_all():

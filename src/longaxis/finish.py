@@ -35,9 +35,11 @@ def build_model(source: Source, goal: Goal, solution: Solution, route: Route) ->
 
     backend, vectors = source.backend, solution.vectors[:, :found]
     if source.axis == 0:
-        axes = np.array(backend.to_host(source.axes(vectors, size)), order="F")
+        axes = np.array(backend.to_host(source.axes(vectors, size, lenient=False)), order="F")
     else:
-        axes = source.axes(vectors * backend.asarray(reciprocals(values[:found], goal)), size)
+        vectors = vectors * backend.asarray(reciprocals(values[:found], goal))
+        # Beside the rounding of a Gram matrix, that of an uncentred product is slight.
+        axes = source.axes(vectors, size, lenient=route.solver.startswith("covariance"))
         axes = backend.to_host(make_orthonormal(backend, axes, values, error, goal))
         _add_noise_along_axes(level, values, axes, source, goal)
     _fix_signs(axes, DEFAULT_TOL[dtype])

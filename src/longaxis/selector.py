@@ -83,13 +83,13 @@ class _Costs:
         else:
             self.count = size if goal.wanted == "mle" else max(1, goal.wanted)
         # Wide blocks take fewer passes, and narrow ones fewer vectors in all.
-        self.width = 8 * round(min(max(self.count / 2, 16), max(32, self.count / 8)) / 8)
+        self.width = 16 * round(min(max(self.count / 2, 16), max(32, self.count / 8)) / 16)
 
     def cheapest_first(self, ladder: list[DType]) -> list[Step]:
         direct = self.direct(ladder)
         if self.problem.sparse:
             # A sparse product costs nearly in proportion to its width.
-            self.width //= 2
+            self.width = self.width // 8 * 3 if self.width > 16 else 8
         if self.problem.size <= _ALWAYS_DIRECT or 4 * self.count > self.problem.size:
             return direct
         first = direct[0]
@@ -119,7 +119,7 @@ class _Costs:
         if size <= _ALWAYS_DIRECT or self.krylov(None) >= self.eigh(size):
             return step
         patience = self.steps(None) * self.eigh(size) / self.krylov(None)
-        return step._replace(width=self.width, patience=patience)
+        return step._replace(width=self.width, patience=patience, first_check=int(self.steps(None)))
 
     def iterative(self, ladder: list[DType], rival: float) -> list[Step]:
         steps = []
@@ -142,7 +142,7 @@ class _Costs:
     def gram(self, dtype: DType) -> float:
         p = self.problem
         if p.sparse_gram_flops is not None:
-            return p.rates.sparse * p.sparse_gram_flops
+            return p.sparse_gram_flops
         price = 0.6 if p.exact_gram else dtype.itemsize / 8
         return price * p.length * p.size * (p.size + p.rates.read)
 
@@ -161,8 +161,8 @@ class _Costs:
         p = self.problem
         if p.sparse:
             return p.entries * (4 * width * p.rates.sparse + 4 * p.rates.read)
-        # Thin products run at two thirds of the speed of square ones.
-        return dtype.itemsize / 8 * p.entries * (6 * width + p.rates.read)
+        # Thin products run at little over half the speed of square ones.
+        return dtype.itemsize / 8 * p.entries * (7 * width + p.rates.read / 2)
 
     def sweep(self) -> float:
         kept = self.count + subspace.SPARE
@@ -180,8 +180,8 @@ class _Costs:
         p, steps = self.problem, self.steps(dtype)
         basis = min(steps * self.width, p.size)
         if dtype is None:
-            step = p.size**2 * (3 * self.width + p.rates.read / 2)
+            step = p.size**2 * (4 * self.width + p.rates.read / 2)
         else:
             step = self.product(dtype, self.width) * (1 + 1 / steps)
-        step += 12 * p.size * basis * self.width + 2 * p.rates.call
+        step += 6 * p.size * basis * self.width + 2 * p.rates.call
         return steps * step + 2 * self.eigh(basis)

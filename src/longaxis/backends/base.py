@@ -29,7 +29,7 @@ class Rates(NamedTuple):
 
     read: float = 40.0
     """Loading and centring one float64 entry."""
-    sparse: float = 30.0
+    sparse: float = 13.0
     """One flop of a sparse product."""
     eigh: float = 8.0
     """A symmetric eigendecomposition, per size³."""

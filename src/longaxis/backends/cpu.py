@@ -10,21 +10,19 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.sparse
 
-from longaxis.backends import threads
+from longaxis.backends import products, threads
 from longaxis.backends.base import Backend, Scratch
 from longaxis.backends.libraries import to_host
+from longaxis.backends.products import NARROW, by_column, subtract_row
 from longaxis.dtypes import F64, Array, DType, Host
 
 T = TypeVar("T")
 
 _WORTH_A_LEASE = 2e6
 """Flops under which a call ends sooner than threads could be set up."""
-_WORTH_BLAS_THREADS = 3e8
+_WORTH_A_WORKER = 2**24
+_WORTH_BLAS_THREADS = 1e9
 """Flops under which BLAS's own threads cost more, by spinning afterwards, than they gain."""
-_NARROW = 128
-"""Columns up to which OpenBLAS's unpacked small-matrix kernels beat its syrk."""
-_TILE = 32
-_LONG_ROW = 2048
 
 
 class CpuBackend(Backend):
@@ -43,6 +41,7 @@ class CpuBackend(Backend):
         super().__init__(np, "cpu", "cpu")
         self._serial = serial
         self._in_pass = False
+        self._pool: Any = None
 
     def session(self, flops: float) -> AbstractContextManager[Any]:
         if self._serial or flops < _WORTH_A_LEASE:
@@ -51,12 +50,16 @@ class CpuBackend(Backend):
 
     @contextmanager
     def _leased(self) -> Iterator[None]:
-        before = self.workers
+        before = self.workers, self._pool
         try:
-            with super().session(0), threads.lease.hold() as self.workers:
+            with (
+                super().session(0),
+                threads.lease.hold() as self.workers,
+                threads.new_pool(self.workers) as self._pool,
+            ):
                 yield
         finally:
-            self.workers = before
+            self.workers, self._pool = before
 
     def factorising(self, flops: float) -> AbstractContextManager[Any]:
         if self.workers == 1 or self._in_pass or flops < _WORTH_BLAS_THREADS:
@@ -70,7 +73,7 @@ class CpuBackend(Backend):
             return [work(iter(spans))]
         self._in_pass = True
         try:
-            return threads.run_shares(spans, np.errstate(all="ignore")(work), workers)
+            return threads.run_shares(self._pool, spans, np.errstate(all="ignore")(work), workers)
         finally:
             self._in_pass = False
 
@@ -104,50 +107,63 @@ class CpuBackend(Backend):
     ) -> Array:
         if shift is None and not own and raw.dtype == dtype and _blas_can_read(raw):
             return raw
-        out = self.buffer(raw.shape, dtype, scratch, by_column=_by_column(raw))
+        out = self.buffer(raw.shape, dtype, scratch, fortran=by_column(raw))
         if shift is None:
             np.copyto(out, raw, casting="unsafe")
         elif raw.dtype != dtype and shift.dtype == dtype:
             # Two plain loops beat one that converts through NumPy's small buffers.
             np.copyto(out, raw, casting="unsafe")
-            _subtract_row(out, shift, out)
+            subtract_row(out, shift, out)
         else:
-            _subtract_row(raw, shift, out)
+            subtract_row(raw, shift, out)
         return out
 
     @classmethod
     def buffer(
-        cls, shape: tuple[int, int], dtype: DType, scratch: Scratch, *, by_column: bool
+        cls, shape: tuple[int, int], dtype: DType, scratch: Scratch, *, fortran: bool
     ) -> Host:
         """The worker's own block. A new one per block would fault in its pages each time."""
         size = shape[0] * shape[1]
         if dtype not in scratch or scratch[dtype].size < size:
             scratch[dtype] = cls.empty((size,), dtype)
-        return scratch[dtype][:size].reshape(shape, order="F" if by_column else "C")
+        return scratch[dtype][:size].reshape(shape, order="F" if fortran else "C")
 
-    def matmul(self, a: Array, b: Array) -> Array:
-        with self.factorising(2.0 * a.size * b.shape[-1]):
-            return a @ b
+    def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
+        flops, rows = 2.0 * a.size * b.shape[1], len(a)
+        if b.shape[1] > NARROW:
+            with self.factorising(flops):
+                return np.matmul(a, b, out=out)
+        # A thin product is bound by reading `a`.
+        workers = min(self.workers, a.nbytes * (8 + b.shape[1]) // _WORTH_A_WORKER, rows // 8)
+        if workers <= 1 or self._in_pass:
+            return products.multiply(a, b, out)
+        if out is None:
+            out = np.empty((rows, b.shape[1]), np.result_type(a, b), "F" if by_column(a) else "C")
+        shares = [slice(rows * i // workers, rows * (i + 1) // workers) for i in range(workers)]
+        self.run(shares, lambda own: [products.multiply(a[s], b, out[s]) for s in own], workers)
+        return out
 
     def affine(self, a: Array, b: Array, bias: Array | None, out: Array) -> None:
         if out.dtype != a.dtype:
             return super().affine(a, b, bias, out)
-        with self.factorising(2.0 * a.size * b.shape[1]):
-            np.matmul(a, b, out=out)
+        self.matmul(a, b, out)
         if bias is not None:
-            _subtract_row(out, bias, out)
+            subtract_row(out, bias, out)
         return None
 
     def cross(self, a: Array, b: Array, *, exact: bool = False) -> Array:
         rows, cells = a.shape[0], a.shape[1] * b.shape[1]
-        if rows <= self.slab_rows and cells <= _NARROW**2:
-            return a.T @ b
-        if cells <= _NARROW**2:
-            product = _tiled_square if a is b and not _by_column(a) else self._slab_cross
+        if cells <= NARROW**2:
+            if rows <= self.slab_rows:
+                return a.T @ b
+            tiled = a is b and not by_column(a) and products.has_small_kernels()
+            product = products.tiled_square if tiled else self._slab_cross
             return self.by_slabs(product, a, b, self.slab_rows)
-        with self.factorising(float(rows) * cells):
+        if not exact:
             # On large matrices BLAS itself cuts each sum into runs of a few hundred terms.
-            return self.by_slabs(self._slab_cross, a, b, 1024) if exact else a.T @ b
+            return self.matmul(a.T, b)
+        with self.factorising(float(rows) * cells):
+            return self.by_slabs(self._slab_cross, a, b, 1024)
 
     def column_sums(self, block: Array, roots: Array | None) -> Array:
         rows, width = block.shape
@@ -185,43 +201,7 @@ class CpuBackend(Backend):
         return array
 
 
-def _by_column(block: Host) -> bool:
-    return bool(abs(block.strides[0]) < abs(block.strides[1]))
-
-
 def _blas_can_read(block: Host) -> bool:
     near, far = sorted(block.strides)
-    inner = block.shape[0 if _by_column(block) else 1]
+    inner = block.shape[0 if by_column(block) else 1]
     return bool(block.flags.aligned and near == block.itemsize and far >= near * inner)
-
-
-def _subtract_row(block: Host, row: Host, out: Host) -> None:
-    """out = block − row. NumPy restarts its inner loop for each row, so short rows are joined."""
-    rows, width = block.shape
-    fold = _LONG_ROW // max(width, 1)
-    joined = 0
-    if fold > 1 and rows >= 8 * fold and block.flags.c_contiguous and out.flags.c_contiguous:
-        joined = rows - rows % fold
-        shape = (joined // fold, fold * width)
-        np.subtract(
-            block[:joined].reshape(shape), np.tile(row, fold), out=out[:joined].reshape(shape)
-        )
-    if joined < rows:
-        np.subtract(block[joined:], row, out=out[joined:])
-
-
-def _tiled_square(slabs: Host, _: Host) -> Host:
-    """Σ slabᵀ slab, from products of column tiles that cover the lower triangle."""
-    width = slabs.shape[2]
-    if width == 1:
-        return (slabs.mT @ slabs).sum(axis=0, dtype=F64)
-    square = np.empty((width, width))
-    # NumPy sends xᵀx to syrk. Leaving out one column of the first tile avoids that.
-    for start in range(0, width, _TILE):
-        low, stop = max(start, 1), min(start + _TILE, width)
-        tile = (slabs[:, :, low:stop].mT @ slabs[:, :, :stop]).sum(axis=0, dtype=F64)
-        square[low:stop, :stop] = tile
-        square[:low, low:stop] = tile[:, :low].T
-    corner = slabs[:, :, 0]
-    square[0, 0] = np.vecdot(corner, corner).sum(dtype=F64)
-    return square

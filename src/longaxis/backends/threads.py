@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -21,6 +21,14 @@ T = TypeVar("T")
 @cache
 def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def blas_architecture() -> str | None:
+    """The kernel family that OpenBLAS chose for this processor."""
+    return next(
+        (getattr(library, "architecture", None) for library in _blas().lib_controllers), None
+    )
 
 
 def blas_limit(threads: int) -> Any:
@@ -76,33 +84,41 @@ class _AbandonedError(Exception):
 
 
 def run_shares(
-    items: Sequence[slice], work: Callable[[Iterator[slice]], T], workers: int
+    pool: Executor, items: Sequence[slice], work: Callable[[Iterator[slice]], T], workers: int
 ) -> list[T]:
-    """Give each worker a fixed run of the items, and return their results in order."""
+    """Give each worker a fixed run of the items, and return their results in order.
+
+    The calling thread is the first worker, so that Ctrl-C reaches it within one item.
+    """
     stop = threading.Event()
 
-    def share(worker: int) -> Iterator[slice]:
-        for item in items[len(items) * worker // workers : len(items) * (worker + 1) // workers]:
-            if stop.is_set():
-                raise _AbandonedError
-            yield item
-
     def run(worker: int) -> T:
+        def share() -> Iterator[slice]:
+            first, last = (len(items) * edge // workers for edge in (worker, worker + 1))
+            for item in items[first:last]:
+                if stop.is_set():
+                    raise _AbandonedError
+                yield item
+
         try:
-            # MKL and OpenMP builds keep the limit per thread.
-            with blas_limit(1):
-                return work(share(worker))
+            return work(share())
         except BaseException:
             stop.set()
             raise
 
-    # A pool per pass costs microseconds, and leaves no thread for a fork to lose.
-    with ThreadPoolExecutor(workers - 1, thread_name_prefix="longaxis") as pool:
-        try:
-            others = [pool.submit(run, worker) for worker in range(1, workers)]
-            return [work(share(0)), *(other.result() for other in others)]
-        except _AbandonedError:
-            errors = (other.exception() for other in others)
-            raise next(e for e in errors if e and not isinstance(e, _AbandonedError)) from None
-        finally:
-            stop.set()
+    others: list[Future[T]] = []
+    try:
+        others.extend(pool.submit(run, worker) for worker in range(1, workers))
+        return [run(0), *(other.result() for other in others)]
+    except _AbandonedError:
+        errors = (other.exception() for other in others)
+        raise next(e for e in errors if e and not isinstance(e, _AbandonedError)) from None
+    finally:
+        stop.set()
+        wait(others)
+
+
+def new_pool(workers: int) -> ThreadPoolExecutor:
+    """Threads for one call. None outlives it, so a fork has none to lose."""
+    # MKL and OpenMP builds keep the limit per thread.
+    return ThreadPoolExecutor(workers, "longaxis", initializer=blas_limit, initargs=(1,))

@@ -7,8 +7,6 @@ import numpy as np
 from longaxis.backends.base import Backend
 from longaxis.dtypes import EPS, EPS64, F32, F64, Array
 
-_ROUNDS = 6
-
 
 def graded_factor(backend: Backend, gram: Array) -> tuple[Array, float]:
     """R with RᵀR = gram, accurate for small columns too, and its error relative to the diagonal."""
@@ -32,7 +30,11 @@ def random_block(backend: Backend, rng: np.random.Generator, rows: int, columns:
 
 
 def orthonormalise(
-    backend: Backend, block: Array, rng: np.random.Generator, against: Array | None = None
+    backend: Backend,
+    block: Array,
+    rng: np.random.Generator,
+    against: Array | None = None,
+    rounds: int = 6,
 ) -> Array:
     """An orthonormal basis of the columns, taken in order, and orthogonal to `against`.
 
@@ -42,7 +44,7 @@ def orthonormalise(
     xp = backend.xp
     dtype = F64 if block.dtype == xp.float64 else F32
     identity = xp.eye(block.shape[1], dtype=xp.float64, device=backend.device)
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         if against is not None:
             overlap = backend.astype(backend.cross(against, block), dtype)
             block = block - backend.matmul(against, overlap)

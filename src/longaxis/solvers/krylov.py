@@ -29,7 +29,7 @@ def largest_basis(count: int, width: int) -> int:
 
 
 def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> Solution:
-    source.measure(step.dtype)
+    source.measure(step.dtype, lenient=True)
     solution = iterate(source, goal, step, lambda block: source.product(block, step.dtype)[0])
     solution.description = f"block Krylov in {NAMES[source.dtype]}"
     return solution
@@ -48,7 +48,7 @@ def iterate(
     """
     rng = np.random.default_rng(step.seed)
     lanczos = Lanczos(source.backend, apply, source.size, step.width, rng)
-    steps, due, spectrum = 0, _FIRST_CHECK, (np.empty(0), np.empty(0))
+    steps, due, spectrum = 0, max(_FIRST_CHECK, step.first_check), (np.empty(0), np.empty(0))
     history: list[tuple[int, float]] = []
     count = goal.wanted if isinstance(goal.wanted, int) else 1
     while True:
@@ -103,7 +103,8 @@ def _assess(
     if on_data:
         # Each product was rounded in proportion to the size of its own basis vector's image.
         sizes = np.abs(np.diagonal(lanczos.projected)) @ ritz.coordinates[:, :known] ** 2
-        noise = noise._replace(own=noise.own + GRAM_ROUNDING * EPS[source.dtype] * sizes / 4)
+        own = noise.own + GRAM_ROUNDING * EPS[source.dtype] * sizes / 4
+        noise = Noise(own * source.table.thin_rounding, noise.shared * source.table.thin_rounding)
     absolute = 2 * accuracy.eigh_rounding(lanczos.dimension) * squares[0]
     if known > count:
         # The directions not found lie between the next value and 0, with the worst rounding left.

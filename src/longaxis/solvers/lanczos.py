@@ -37,6 +37,7 @@ class Lanczos:
         self._backend, self._apply, self._rng = backend, apply, rng
         self.size, self.width = size, min(width, size)
         self.restarted = False
+        self._reach = 0
         self.projected = np.zeros((0, 0))
         self._rows = backend.empty((0, size))
         self._next = orthonormalise(backend, random_block(backend, rng, size, self.width), rng)
@@ -54,28 +55,31 @@ class Lanczos:
         backend, block = self._backend, self._next
         old, new = self.dimension, self.dimension + block.shape[1]
         if new > self._rows.shape[0]:
-            grown = backend.empty((min(self.size, max(2 * old, new + 8 * self.width)), self.size))
+            grown = backend.empty((min(self.size, max(2 * old, 24 * self.width)), self.size))
             grown[:old, :] = self._rows[:old, :]
             self._rows = grown
         self._rows[old:new, :] = block.T
         basis = self._rows[:new, :].T
         image = self._apply(block)
-        overlap = backend.matmul(basis.T, image)
+        # In exact arithmetic the image meets only this block and the one before.
+        near = self._rows[self._reach : new, :]
+        overlap = backend.matmul(near, image)
         column = backend.to_host(overlap)
-        projected = np.empty((new, new))
+        projected = np.zeros((new, new))
         projected[:old, :old] = self.projected
-        projected[:, old:], projected[old:, :] = column, column.T
-        projected[old:, old:] = (column[old:] + column[old:].T) / 2
-        self.projected = projected
+        projected[self._reach :, old:], projected[old:, self._reach :] = column, column.T
+        projected[old:, old:] = (column[old - new :] + column[old - new :].T) / 2
+        self.projected, self._reach = projected, old
 
         room = self.size - new
         if room == 0:
             self._coupling = np.zeros((0, new - old))
             return
-        rest = image - backend.matmul(basis, overlap)
+        rest = image - backend.matmul(near.T, overlap)
         # The last block is whatever is left of the space.
         seed = rest if room >= rest.shape[1] else random_block(backend, self._rng, self.size, room)
-        self._next = orthonormalise(backend, seed, self._rng, against=basis)
+        unit = orthonormalise(backend, seed, self._rng, rounds=1)
+        self._next = orthonormalise(backend, unit, self._rng, against=basis)
         self._coupling = backend.to_host(backend.matmul(self._next.T, rest))
 
     def ritz(self) -> Ritz:
@@ -92,4 +96,4 @@ class Lanczos:
         """Shrink the basis to the leading Ritz vectors. The next block stays as it is."""
         self._rows[:keep, :] = self.vectors(ritz, keep).T
         self.projected = np.diag(ritz.squares[:keep])
-        self.restarted = True
+        self.restarted, self._reach = True, 0

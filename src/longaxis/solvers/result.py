@@ -27,6 +27,8 @@ class Step(NamedTuple):
     """The block width of a Krylov iteration, or 0 for none."""
     patience: float = math.inf
     """The iterations after which another route is the cheaper way to finish."""
+    first_check: int = 0
+    """The iteration before which a test for convergence is unlikely to repay its cost."""
     seed: int = 0
 
 

@@ -6,8 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from longaxis.backends.base import Backend
 from longaxis.dtypes import Array
+
+FREQUENT = 0.08
+"""The density above which a column of a sparse block is squared faster as a dense one."""
 
 
 @dataclass(slots=True)
@@ -81,12 +86,33 @@ class SparseBlock(Block):
         return self.array.T @ matrix
 
     def gram(self, *, exact: bool = False) -> Array:
-        # Only host tables hand this kernel sparse blocks: CuPy's product can be silently wrong.
-        return (self.array.T @ self.array).toarray()
+        """Frequent columns multiply as a dense matrix, and the rare ones as a sparse one.
+
+        Only host tables ask for this: CuPy's sparse square can be silently wrong.
+        """
+        array, (rows, width) = self.array, self.array.shape
+        is_frequent = np.bincount(array.indices, minlength=width) > FREQUENT * rows
+        frequent, rare = np.flatnonzero(is_frequent), np.flatnonzero(~is_frequent)
+        if not frequent.size:
+            return (array.T @ array).toarray()
+        dense, sparse = array[:, frequent].toarray(), array[:, rare]
+        mixed = sparse.T @ dense
+        square = np.block(
+            [[self.backend.cross(dense, dense), mixed.T], [mixed, (sparse.T @ sparse).toarray()]]
+        )
+        order = np.argsort(np.concatenate([frequent, rare]))
+        return square.take(order, axis=0).take(order, axis=1)
 
     def sums(self) -> Array:
-        ones = self.backend.xp.ones(self.array.shape[0], dtype=self.array.dtype)
-        return self.array.T @ (ones if self.roots is None else self.roots)
+        backend, array, rows = self.backend, self.array, self.array.shape[0]
+        weights = backend.xp.ones(rows, dtype=array.dtype) if self.roots is None else self.roots
+        if not backend.on_host:
+            return array.T @ weights
+        # By slabs, since in one long sum of equal values every addition rounds the same way.
+        edges = np.append(np.arange(0, rows, backend.slab_rows), rows).astype(array.indptr.dtype)
+        places = np.arange(rows, dtype=edges.dtype)
+        slabs = backend.sparse.csr_matrix((weights, places, edges), shape=(len(edges) - 1, rows))
+        return (slabs @ array).T @ np.ones(len(edges) - 1)
 
     def squares(self) -> Array:
         return self.mapped(self.backend.xp.square).sums()
@@ -94,5 +120,6 @@ class SparseBlock(Block):
     def leftover(self, scores: Array, axes: Array, remainder: Array) -> Array:
         # By Pythagoras, since the reconstruction itself would be dense.
         xp = self.backend.xp
-        length = self.transposed().squares() - 2 * self.times(remainder) + remainder @ remainder
+        squares = self.mapped(xp.square).times(xp.ones_like(remainder))
+        length = squares - 2 * self.times(remainder) + remainder @ remainder
         return xp.maximum(length - self.backend.row_squares(scores), 0.0)

@@ -13,6 +13,7 @@ from longaxis.backends.cpu import CpuBackend
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Array, DType, stored_as
 from longaxis.sources.kernels import Parts
+from longaxis.sources.sparse import SparseTable
 from longaxis.sources.table import Pass, Sample, Table
 
 Opener = Callable[[Any], Table]
@@ -34,6 +35,7 @@ class DaskTable(Table):
         # Serial, because tasks on other threads may call longaxis while the driver waits.
         super().__init__(CpuBackend(serial=True), stored_as(array.dtype), self._array.shape[1])
         self.sparse = sparse
+        self.thin_rounding = SparseTable.thin_rounding if sparse else 1.0
         self._open, self._device = open_chunk, device
 
     @cached_property

@@ -43,7 +43,7 @@ class Source(ABC):
     # Operations
 
     @abstractmethod
-    def measure(self, dtype: DType) -> None:
+    def measure(self, dtype: DType, *, lenient: bool = False) -> None:
         """Learn the columns' statistics and `size`, before operations that take a basis."""
 
     @abstractmethod
@@ -74,7 +74,7 @@ class Source(ABC):
         return self._restrict(image), self._demeaned(*square)
 
     @abstractmethod
-    def axes(self, vectors: Array, count: int) -> Array:
+    def axes(self, vectors: Array, count: int, *, lenient: bool) -> Array:
         """`count` columns in feature space: one per vector, then any that are known, or zero."""
 
     def supersede_gram(self, factor: Array | None, rounding: float = 0.0) -> None:  # noqa: B027
@@ -134,7 +134,7 @@ class Source(ABC):
 
     @property
     def _gram_length(self) -> int:
-        return min(max(4 * self.across, 1024), 8192)
+        return min(max(8 * self.across, 1024), 8192)
 
     def _gram_pass(self, dtype: DType, *, exact: bool = False) -> Parts:
         kernel = partial(kernels.gram, sums=self._demeans or exact, exact=exact)

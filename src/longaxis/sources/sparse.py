@@ -17,13 +17,16 @@ from longaxis.backends.base import Backend, Scratch
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F64, Array, DType, Host, Stored
 from longaxis.errors import DeviceError
-from longaxis.sources.blocks import Block, SparseBlock
+from longaxis.sources.blocks import FREQUENT, Block, SparseBlock
 from longaxis.sources.centring import Centring
 from longaxis.sources.table import LocalTable, Pass, Sample
 
-_SPARSE_SQUARE = 5.0
+_SPARSE_SQUARE = 12.0
 """The cost of a flop of sparse times sparse, against one of sparse times dense."""
 _LARGEST_SAMPLE = 2**20
+_PROFILE_ENTRIES = 2**18
+_LONGEST_BLOCK = 2**14
+"""A sparse product adds up a block's column in one running sum."""
 
 
 class _Lines(NamedTuple):
@@ -34,10 +37,15 @@ class _Lines(NamedTuple):
     starts: Host
     pairs: float
     """The sum over lines of their entries squared: the products in a sparse Gram matrix."""
+    frequent: int
+    """About how many of the places across the lines are frequently filled."""
+    rare_share: float
+    """About what share of the entries lies in the others."""
 
 
 class SparseTable(LocalTable):
     sparse = True
+    thin_rounding = _LONGEST_BLOCK / 512
 
     def __init__(self, matrix: Any, backend: Backend, stored: Stored) -> None:
         if backend.sparse is None:
@@ -61,9 +69,14 @@ class SparseTable(LocalTable):
     def gram_flops(self, axis: int) -> float | None:
         if not self.backend.on_host:
             return None
-        flops = _SPARSE_SQUARE * self._lines(axis).pairs
-        dense = self.shape[axis] * float(self.shape[1 - axis]) ** 2
-        return flops if flops * self.backend.rates.sparse < dense else None
+        lines, rates = self._lines(axis), self.backend.rates
+        length, across = self.shape[axis], self.shape[1 - axis]
+        dense = length * lines.frequent * (lines.frequent + rates.read)
+        mixed = lines.rare_share * self._entries * lines.frequent
+        sparse = _SPARSE_SQUARE * lines.rare_share**2 * lines.pairs
+        merging = -(-length // _LONGEST_BLOCK) * across**2 * 10 * rates.read
+        flops = dense + rates.sparse * (mixed + sparse) + merging + self._entries * 30 * rates.read
+        return flops if flops < length * across * (across + 2 * rates.read) else None
 
     def sample(self, rows: int) -> Sample | None:
         total, width = self.shape
@@ -75,11 +88,11 @@ class SparseTable(LocalTable):
     def line_bytes(self, job: Pass) -> float:
         if self._densifies(job):
             return super().line_bytes(job)
-        width = 0 if job.form == "gram" else job.width
+        width = self._lines(job.axis).frequent if job.form == "gram" else job.width
         return 12 * self._entries / self.shape[job.axis] + 8 * width + 8
 
     def spans(self, job: Pass, length: int, workers: int) -> Sequence[slice]:
-        even = super().spans(job, length, workers)
+        even = super().spans(job, min(length, _LONGEST_BLOCK), workers)
         if self._densifies(job):
             return even
         # As many blocks, but of equal work: halfway between equal lengths and equal entries.
@@ -115,8 +128,8 @@ class SparseTable(LocalTable):
         if state_bytes and not self._densifies(job):
             # Every block returns a dense result, which must cost less than the block's entries.
             across, per_line = self.shape[1 - job.axis], self.entries / self.shape[job.axis]
-            repaid = across * (across / per_line if job.form == "gram" else 32) / per_line
-            job = job._replace(min_length=int(repaid) + 1)
+            repaid = across * (across if job.form == "gram" else 32) / per_line
+            job = job._replace(min_length=int(min(repaid, _LONGEST_BLOCK)) + 1)
         return super()._schedule(job, state_bytes)
 
     def _lines(self, axis: int) -> _Lines:
@@ -135,18 +148,24 @@ class SparseTable(LocalTable):
             data, indices = backend.asarray(data), backend.asarray(indices)
         starts = to_host(matrix.indptr)
         counts = np.diff(starts)
-        return _Lines(data, indices, starts, float(np.einsum("i,i->", counts, counts, dtype=F64)))
+        pairs = float(np.einsum("i,i->", counts, counts, dtype=F64))
+        # An odd stride, so that it does not keep step with lines of equal length.
+        stride = matrix.nnz // _PROFILE_ENTRIES | 1
+        filled = np.bincount(to_host(matrix.indices[::stride]), minlength=1) * stride
+        is_frequent = filled > FREQUENT * len(counts)
+        rare_share = float(filled[~is_frequent].sum() / max(filled.sum(), 1))
+        return _Lines(data, indices, starts, pairs, int(is_frequent.sum()), rare_share)
 
     def _slice(self, axis: int, span: slice, dtype: DType | None) -> Any:
         """These rows (or columns, as rows) in CSR form. The entries may be a view of the input."""
-        backend, (data, indices, starts, _) = self.backend, self._lines(axis)
+        backend, (data, indices, starts, *_) = self.backend, self._lines(axis)
         entries = slice(int(starts[span.start]), int(starts[span.stop]))
-        values = backend.asarray(data[entries])
+        values = backend.asarray(_detached(data[entries]))
         pointers = (starts[span.start : span.stop + 1] - entries.start).astype(indices.dtype)
         return backend.sparse.csr_matrix(
             (
                 values if dtype is None else backend.astype(values, dtype),
-                backend.asarray(indices[entries]),
+                backend.asarray(_detached(indices[entries])),
                 backend.asarray(pointers),
             ),
             shape=(span.stop - span.start, self.shape[1 - axis]),
@@ -185,3 +204,8 @@ class SparseTable(LocalTable):
         index_type = xp.int32 if max(values.shape[0], *shape) < 2**31 else xp.int64
         parts = (values, indices.astype(index_type), pointers.astype(index_type))
         return self.backend.sparse.csr_matrix(parts, shape=shape)
+
+
+def _detached(part: Array) -> Array:
+    """The same memory, hiding the array it was cut from. SciPy would copy a view of that."""
+    return np.asarray(part.data) if isinstance(part, np.ndarray) else part

@@ -83,15 +83,19 @@ class Survey:
             recentrings += 1
             self.recentre()
 
-    def recentre(self) -> None:
-        """Prepare later passes: move the shift to the measured mean, and see if float32 will do."""
+    def recentre(self, *, lenient: bool = False) -> None:
+        """Prepare later passes: move the shift to the measured mean, and see if float32 will do.
+
+        `lenient` is for thin products, where subtracting a mean no larger than the spread would
+        cost a third of the time. The error estimates count what is left of it.
+        """
         columns = self.columns
         live = columns.squares[columns.squares > 0]
         in_range = (live >= self.weight * _SMALLEST_SQUARE[F32]) & (live < _LARGEST_SQUARES[F32])
         self.needs_float64 |= self.dtype is F64 and not in_range.all()
         if not self.center:
             return
-        self._shift_to(columns.mean, columns.mean_low, columns.deviation)
+        self._shift_to(columns.mean, columns.mean_low, columns.deviation, lenient=lenient)
         self.remainder = self.centring.remainder(columns.mean, columns.mean_low)
         if columns.unit is not None:
             self.remainder *= columns.unit
@@ -130,13 +134,15 @@ class Survey:
         values -= offset
         self._shift_to(mean, 0.0, np.sqrt(weights @ np.square(values, out=values)))
 
-    def _shift_to(self, mean: Host, low: Host | float, deviation: Host) -> None:
+    def _shift_to(
+        self, mean: Host, low: Host | float, deviation: Host, *, lenient: bool = False
+    ) -> None:
         distance = np.nan_to_num((mean / deviation) ** 2, nan=0.0, posinf=np.inf)
         distance[~np.isfinite(deviation)] = np.inf
         if self.table.sparse:
             needed = distance > 3
             mean, low = mean * needed, low * needed
-        elif distance.max() <= 1 / 2 and distance.mean() <= 1 / 32:
+        elif distance.mean() <= (most := 2 if lenient else 1 / 32) and distance.max() <= 16 * most:
             # Data that is as good as centred goes to the product without a copy.
             mean = np.zeros_like(mean)
         self.centring = self.centring.shifted_to(mean, low, self.table.stored)

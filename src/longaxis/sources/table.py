@@ -63,6 +63,8 @@ class Sample(NamedTuple):
 class Table(ABC):
     sparse = False
     lazy = False
+    thin_rounding = 1.0
+    """How much longer than usual the running sums of its thin products are."""
 
     def __init__(self, backend: Backend, stored: Stored, width: int) -> None:
         self.backend, self.stored = backend, stored
@@ -84,7 +86,7 @@ class Table(ABC):
         return self.backend.name
 
     def gram_flops(self, axis: int) -> float | None:
-        """The flops of a sparse Gram product, if that is cheaper than a dense one."""
+        """The cost in flops of a Gram matrix from sparse blocks, if dense ones would cost more."""
         return None
 
     @abstractmethod

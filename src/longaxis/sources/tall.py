@@ -44,17 +44,19 @@ class TallSource(Source):
         self._live: Host | None = None
         self._live_known = False
 
-    def measure(self, dtype: DType) -> None:
+    def measure(self, dtype: DType, *, lenient: bool = False) -> None:
         survey = self.survey
         dtype = self._thin_precision(F64 if survey.scale is True else dtype)
         if not survey.has_measured(dtype):
             survey.run(self._read_moments, dtype)
-            survey.recentre()
             self._find_live()
+        survey.recentre(lenient=lenient)
 
     def summarise(self, dtype: DType | None) -> Summary:
         """One pass: the Gram matrix in `dtype`, or with None the R of a QR."""
         survey = self.survey
+        if survey.dtype is not None:
+            survey.recentre()
         if dtype is None:
             matrix = survey.run(self._read_triangle, F64)
         elif self.multiplies_exactly:
@@ -83,7 +85,7 @@ class TallSource(Source):
                 factor = factor / factors / factors
             self.summary = Summary(self._lift(factor.T).T, False, rounding)
 
-    def axes(self, vectors: Array, count: int) -> Array:
+    def axes(self, vectors: Array, count: int, *, lenient: bool) -> Array:
         if self._live is None:
             return vectors
         # After the vectors come the constant columns' own directions.

@@ -36,13 +36,14 @@ class WideSource(Source):
             self._mirror = self.backend.asarray(mirror / math.sqrt(mirror[0]))
             self.size -= 1
 
-    def measure(self, dtype: DType) -> None:
+    def measure(self, dtype: DType, *, lenient: bool = False) -> None:
         survey = self.survey
         dtype = self._thin_precision(F64 if survey.scale is True else dtype)
         if not survey.has_measured(dtype):
             # Later passes get a better shift, so only the variances depend on this one.
             survey.run(self._read_moments, dtype, 8.0 if survey.scale is True else 256.0)
-            survey.recentre()
+        survey.recentre(lenient=lenient)
+        self._row_squares = None
 
     def gram(self, dtype: DType) -> Array:
         self.measure(dtype)
@@ -56,9 +57,10 @@ class WideSource(Source):
         self.measure(F64)
         return self._restrict(self._whole_triangle().T).T
 
-    def axes(self, vectors: Array, count: int) -> Array:
+    def axes(self, vectors: Array, count: int, *, lenient: bool) -> Array:
         """Dᵀu, in one more pass."""
         backend, found = self.backend, vectors.shape[1]
+        self.survey.recentre(lenient=lenient)
         basis = self._lift(vectors)
         if count > found:
             basis = backend.xp.concat([basis, backend.zeros((self.across, count - found))], axis=1)
