@@ -77,7 +77,8 @@ def faults(outcome, baseline):
     # Past the contract, the error of a forced solver is amplified noise.
     if not warned and outcome.error > PLATFORM_NOISE * error + ROUNDING:
         yield "accuracy", f"{outcome.error:g} eps", f"about {error:g} eps"
-    if PRICE[outcome.solver] > PRICE[solver] or outcome.passes > passes:
+    # Rounding can move an iteration's last test for convergence by a step or two.
+    if PRICE[outcome.solver] > PRICE[solver] or outcome.passes > passes + passes // 6:
         yield "route", f"{outcome.solver}, {outcome.passes} passes", f"{solver}, {passes} passes"
     if not outcome.signs_hold:
         yield "signs", "largest entry negative", "positive"

@@ -23,6 +23,8 @@ def bench(*arguments, **variables):
     command = [sys.executable, "-m", "bench", *map(str, arguments)]
     # Idle BLAS threads spin, which is most of the time on tiny inputs.
     environment = {**os.environ, "OMP_NUM_THREADS": "1", **variables}
+    # pytest-benchmark switches itself off where it sees xdist.
+    environment.pop("PYTEST_XDIST_WORKER", None)
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 

@@ -94,18 +94,23 @@ def make_orthonormal(
     Going in order takes from each what it picked up of the larger ones, which is where it is least
     accurate. Null directions are filled in from a fixed seed, so they depend on the span alone.
     """
-    known = np.count_nonzero(reciprocals(values, goal))
-    rng, rest = np.random.default_rng(0), vectors.shape[1] - known
+    known, count = int(np.count_nonzero(reciprocals(values, goal))), vectors.shape[1]
+    rng = np.random.default_rng(0)
+
+    def after(start: int, block: Array) -> Array:
+        return orthonormalise(backend, block, rng, vectors[:, :start] if start else None)
+
     # Column i picks up about 2 errorᵢ / σᵢ of the first, which the contract weighs by σ₁.
     relative = errors[:known] / values[:known] * (values[0] / values[:known])
-    if (relative > min(goal.tol, DEFAULT_TOL[goal.dtype]) / 4).any():
-        vectors[:, :known] = orthonormalise(backend, vectors[:, :known], rng)
-    if rest:
-        filling = backend.xp.astype(
-            random_block(backend, rng, vectors.shape[0], rest), vectors.dtype
-        )
-        against = vectors[:, :known] if known else None
-        vectors[:, known:] = orthonormalise(backend, filling, rng, against)
+    doubtful = np.flatnonzero(relative > min(goal.tol, DEFAULT_TOL[goal.dtype]) / 4)
+    if doubtful.size:
+        first = int(doubtful[0]) if 2 * doubtful[0] > known else 0
+        # Twice against earlier columns, since those are orthonormal only to the tolerance.
+        for _ in range(2 if first else 1):
+            vectors[:, first:known] = after(first, vectors[:, first:known])
+    if count > known:
+        filling = random_block(backend, rng, vectors.shape[0], count - known)
+        vectors[:, known:] = after(known, backend.xp.astype(filling, vectors.dtype))
     return vectors
 
 

@@ -20,6 +20,7 @@ ITERATIVE = ("randomized", "subspace")
 _SQUARE_MATRICES = {"covariance_eigh": 5, "covariance_svd": 8, "refined": 10, "full": 10}
 """The size x size float64 matrices that each direct method holds at its peak."""
 _ALWAYS_DIRECT = 128
+_RISK = 1.25
 
 
 class Problem(NamedTuple):
@@ -98,14 +99,15 @@ class _Costs:
         rival = self.gram(first.dtype) + min(self.eigh(self.problem.size), self.krylov(None))
         if first.method == "full":
             rival = self.full()
-        if self.krylov(ladder[0]) < rival:
+        # An iteration's cost is a guess, and a wrong one is paid for twice.
+        if _RISK * self.krylov(ladder[0]) < rival:
             return self.iterative(ladder, rival) + direct
         return direct
 
     def direct(self, ladder: list[DType]) -> list[Step]:
         if not _can_pass(F64, self.goal):
             return [Step("full")]
-        steps = [self.covariance(dtype) for dtype in ladder]
+        steps = [self.covariance(dtype) for dtype in (ladder if self.float32_pays() else [F64])]
         if steps[-1].width:
             sweeps = self.refinement() / self.sweep()
             if self.memory(Step("refined")) > self.problem.memory:
@@ -114,18 +116,28 @@ class _Costs:
                 steps.append(Step("subspace", patience=sweeps))
         return [*steps, Step("refined"), Step("refined"), Step("full")]
 
+    def float32_pays(self) -> bool:
+        """Whether the saving when float32 passes outweighs the loss when it does not."""
+        p = self.problem
+        if p.size <= _ALWAYS_DIRECT and p.length > 4 * p.size:
+            return True
+        # Even noise is ill-conditioned when it is nearly square.
+        reaches_the_edge = self.count > p.size / 2 and p.length < 3 * p.size
+        failure = 1.0 if reaches_the_edge else 0.1 + 0.3 * self.count / p.size
+        wasted = self.gram(F32) + min(self.eigh(p.size), self.krylov(None))
+        return (1 - failure) * (self.gram(F64) - self.gram(F32)) >= failure * wasted
+
     def covariance(self, dtype: DType) -> Step:
         size, step = self.problem.size, Step("covariance_eigh", dtype)
         if size <= _ALWAYS_DIRECT or self.krylov(None) >= self.eigh(size):
             return step
         patience = self.steps(None) * self.eigh(size) / self.krylov(None)
-        return step._replace(width=self.width, patience=patience, first_check=int(self.steps(None)))
+        return step._replace(width=self.width, patience=patience, first_check=int(self.steps(None)) - 1)
 
     def iterative(self, ladder: list[DType], rival: float) -> list[Step]:
         steps = []
         for dtype in [F64] if self.problem.sparse else ladder:
-            # Past the rival's cost, going on can no longer be more than twice as good as leaving.
-            patience = 1.5 * self.steps(dtype) * rival / self.krylov(dtype)
+            patience = self.steps(dtype) * rival / self.krylov(dtype)
             steps.append(Step("randomized", dtype, self.width, patience))
         sweeps = (rival + self.refinement()) / self.sweep()
         return [*steps, Step("subspace", patience=max(sweeps, subspace.FEWEST_SWEEPS))]
@@ -173,7 +185,7 @@ class _Costs:
         """Chebyshev's rate, for values that fall as 1/i."""
         tol = (self.goal.tol + self.goal.floor) * (0.01 if dtype is None else 1.0)
         rate = math.acosh(1 + 2 * self.width / self.count)
-        return 0.7 * math.log(1 / min(tol, 1e-3)) / rate + 1.5 * self.count / self.width + 1
+        return 0.7 * math.log(1 / min(tol, 1e-3)) / rate + 1.5 * self.count / self.width + 3
 
     def krylov(self, dtype: DType | None) -> float:
         """Block Krylov on the data in `dtype`, or with None on a stored Gram matrix."""

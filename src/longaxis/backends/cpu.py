@@ -120,13 +120,22 @@ class CpuBackend(Backend):
 
     @classmethod
     def buffer(
-        cls, shape: tuple[int, int], dtype: DType, scratch: Scratch, *, fortran: bool
+        cls,
+        shape: tuple[int, int],
+        dtype: DType,
+        scratch: Scratch,
+        *,
+        fortran: bool,
+        pad: bool = True,
     ) -> Host:
         """The worker's own block. A new one per block would fault in its pages each time."""
-        size = shape[0] * shape[1]
+        rows, columns = shape
+        # Columns a power of two apart would all fall in the same few cache sets.
+        pitch = rows + 16 * (fortran and pad and rows % 256 == 0)
+        size = pitch * columns
         if dtype not in scratch or scratch[dtype].size < size:
             scratch[dtype] = cls.empty((size,), dtype)
-        return scratch[dtype][:size].reshape(shape, order="F" if fortran else "C")
+        return scratch[dtype][:size].reshape((pitch, columns), order="F" if fortran else "C")[:rows]
 
     def matmul(self, a: Array, b: Array, out: Array | None = None) -> Array:
         flops, rows = 2.0 * a.size * b.shape[1], len(a)
@@ -153,17 +162,18 @@ class CpuBackend(Backend):
 
     def cross(self, a: Array, b: Array, *, exact: bool = False) -> Array:
         rows, cells = a.shape[0], a.shape[1] * b.shape[1]
-        if cells <= NARROW**2:
-            if rows <= self.slab_rows:
-                return a.T @ b
-            tiled = a is b and not by_column(a) and products.has_small_kernels()
-            product = products.tiled_square if tiled else self._slab_cross
-            return self.by_slabs(product, a, b, self.slab_rows)
-        if not exact:
-            # On large matrices BLAS itself cuts each sum into runs of a few hundred terms.
-            return self.matmul(a.T, b)
-        with self.factorising(float(rows) * cells):
-            return self.by_slabs(self._slab_cross, a, b, 1024)
+        is_thin = cells <= NARROW**2
+        if is_thin and rows <= self.slab_rows:
+            return a.T @ b
+        if is_thin and a is not b:
+            return self.by_slabs(self._slab_cross, a, b, self.slab_rows)
+        if is_thin and not by_column(a) and products.has_small_kernels():
+            return self.by_slabs(products.tiled_square, a, b, self.slab_rows)
+        # BLAS's large-matrix routines cut each sum into runs of a few hundred terms themselves.
+        if is_thin or exact:
+            with self.factorising(float(rows) * cells):
+                return self.by_slabs(self._slab_cross, a, b, 1024)
+        return self.matmul(a.T, b)
 
     def column_sums(self, block: Array, roots: Array | None) -> Array:
         rows, width = block.shape

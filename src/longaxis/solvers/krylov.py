@@ -76,7 +76,11 @@ def iterate(
         history.append((steps, distance / (on_gram or 0.7)))
         remaining = _steps_remaining(history)
         too_large = 16 * source.size * lanczos.dimension > source.backend.budget()
-        if steps + min(remaining, steps) > step.patience or steps > _MOST_STEPS or too_large:
+        # What is spent is spent. Forecasts run high, since convergence speeds up.
+        is_dearer = min(remaining / 2, 2 * steps) > step.patience or steps > 2 * step.patience + 2
+        # On a Gram matrix, a basis this large costs as much to test as the matrix to decompose.
+        is_dearer |= on_gram is not None and 3 * lanczos.dimension > source.size and remaining > 2
+        if is_dearer or steps > _MOST_STEPS or too_large:
             solution.gave_up = True
             return solution
         due = steps + max(1, round(min(0.7 * remaining, steps / 2)))

@@ -26,7 +26,7 @@ class Step(NamedTuple):
     width: int = 0
     """The block width of a Krylov iteration, or 0 for none."""
     patience: float = math.inf
-    """The iterations after which another route is the cheaper way to finish."""
+    """The cost of the next route, in iterations of this one."""
     first_check: int = 0
     """The iteration before which a test for convergence is unlikely to repay its cost."""
     seed: int = 0

@@ -111,7 +111,7 @@ class FrameTable(DenseTable):
         parts = [vector[rows] for vector in self._array.vectors[columns]]
         shape = (len(parts[0]), len(parts))
         own = scratch.setdefault("frame", {})
-        out = CpuBackend.buffer(shape, self._array.dtype, own, fortran=True)
+        out = CpuBackend.buffer(shape, self._array.dtype, own, fortran=True, pad=False)
         np.concatenate(parts, out=out.T.reshape(-1))
         return out
 

@@ -134,7 +134,7 @@ class Source(ABC):
 
     @property
     def _gram_length(self) -> int:
-        return min(max(8 * self.across, 1024), 8192)
+        return min(max(12 * self.across, 1024), 8192)
 
     def _gram_pass(self, dtype: DType, *, exact: bool = False) -> Parts:
         kernel = partial(kernels.gram, sums=self._demeans or exact, exact=exact)

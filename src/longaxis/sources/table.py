@@ -20,7 +20,7 @@ from longaxis.sources.layout import Layout
 
 T = TypeVar("T")
 
-_WORTH_A_WORKER = 1e7
+_WORTH_A_WORKER = 2e7
 """Flops for which starting a thread pays."""
 _WORKING_MEMORY = 2**29
 """What the workers together may always use. Larger inputs allow them a quarter of their size."""
@@ -190,7 +190,7 @@ class LocalTable(Table):
         total, line = self.shape[job.axis], self.line_bytes(job)
         if backend.workers == 1 and total * line <= min(backend.block_bytes, backend.budget() // 8):
             return [slice(0, total)], 1
-        flops = self.entries * (job.width + backend.rates.read)
+        flops = self.entries * (job.width + backend.rates.read) * job.dtype.itemsize / 8
         workers = int(max(1, min(backend.workers, flops // _WORTH_A_WORKER, total)))
         length = max(backend.block_bytes // line, job.min_length)
         allowance = min(backend.budget() // 2, max(_WORKING_MEMORY, self.entries * 2))

@@ -19,7 +19,7 @@ _AS_IN_NUMPY = """dtype bool_ intp int8 int16 int32 int64 uint8 uint16 uint32 ui
     complex64 complex128 finfo iinfo isdtype broadcast_shapes"""
 _VIEWS = """reshape swapaxes transpose flip diagonal broadcast_to"""
 _KERNELS = """abs all arange concatenate empty_like eye isfinite isinf isnan maximum nonzero ones
-    repeat round searchsorted sqrt square sum take tile where zeros zeros_like"""
+ones_like     repeat round searchsorted sqrt square sum take tile where zeros zeros_like"""
 _IMPORTED_BY_COMPAT = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh invert left_shift max
     min power right_shift"""
 _PACKAGES = ("cupy", "cupyx", "array_api_compat.cupy")
