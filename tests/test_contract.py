@@ -154,6 +154,12 @@ def test_rounding_that_adds_up_over_a_large_cluster_is_reported():
     check_fit(pca, X, contract=False)
 
 
+def test_refining_null_directions_beside_roughly_known_ones():
+    X = problems.make("outliers", 262, 207, 34219).astype("float32").astype(float)
+    weights = np.arange(262) % 3 != 2
+    check_fit(PCA(scale=True, tol=0.01).fit(X, sample_weight=weights), X, weights * 1.0)
+
+
 def test_offset_float32():
     X = (np.random.default_rng(0).standard_normal((2000, 4)) * [4, 3, 2, 1] + 1e4).astype("float32")
     pca = PCA().fit(X)

@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 from longaxis import PCA
+from longaxis.backends import products
 from tests.support import problems
-from tests.support.oracle import check_fit
+from tests.support.oracle import check_fit, truth_of
 
 
 def read_only(X):
@@ -67,6 +68,27 @@ def test_input_is_never_changed(place, options, shape):
         if place.name != "strict"
         else given.__array_namespace__().all(given == place.put(X))
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "shape",
+    [(70_001, 1), (40_003, 3), (9001, 16), (9001, 17), (6001, 100), (1100, 1050), (90, 9000)],
+)
+@pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.usefixtures("two_workers")
+def test_products_arranged_for_either_kind_of_blas(layout, shape, dtype, monkeypatch):
+    X = np.random.default_rng(0).standard_normal(shape) / np.arange(1, shape[1] + 1) + 1
+    X, count = X.astype(dtype, order=layout), min(shape[1], 5)
+    truth = truth_of(X)
+    for small_kernels in (False, True):
+        monkeypatch.setattr(products, "has_small_kernels", lambda answer=small_kernels: answer)
+        for solver in ("auto", "randomized"):
+            pca = PCA(count, svd_solver=solver)
+            scores = pca.fit_transform(X)
+            check_fit(pca, X, truth=truth)
+            expected = (X - truth.mean) @ pca.components_.T
+            assert_allclose(scores, expected, atol=200 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("shape", [(60, 6), (8, 40)])

@@ -132,7 +132,9 @@ class _Costs:
         if size <= _ALWAYS_DIRECT or self.krylov(None) >= self.eigh(size):
             return step
         patience = self.steps(None) * self.eigh(size) / self.krylov(None)
-        return step._replace(width=self.width, patience=patience, first_check=int(self.steps(None)) - 1)
+        return step._replace(
+            width=self.width, patience=patience, first_check=int(self.steps(None)) - 1
+        )
 
     def iterative(self, ladder: list[DType], rival: float) -> list[Step]:
         steps = []

@@ -21,7 +21,8 @@ def graded_factor(backend: Backend, gram: Array) -> tuple[Array, float]:
         return factor * norms, 0.0
     values, vectors = backend.eigh(unit)
     roots = backend.asarray(np.sqrt(np.maximum(values, 0.0)))
-    return roots[:, None] * vectors.T * norms, 8 * EPS64 * float(values[0])
+    # Raising negative eigenvalues to 0 changes the matrix by as much as the lowest.
+    return roots[:, None] * vectors.T * norms, float(8 * EPS64 * values[0] - min(values[-1], 0))
 
 
 def random_block(backend: Backend, rng: np.random.Generator, rows: int, columns: int) -> Array:
