@@ -160,6 +160,21 @@ def test_refining_null_directions_beside_roughly_known_ones():
     check_fit(PCA(scale=True, tol=0.01).fit(X, sample_weight=weights), X, weights * 1.0)
 
 
+@dtypes
+def test_null_axes_when_rounding_noise_stays_in_the_span(dtype):
+    for seed in range(30):
+        X = problems.make("constant_columns", 8, 8, seed).astype(dtype)
+        check_fit(PCA().fit(X), X)
+
+
+def test_wide_data_of_equal_columns_at_the_floor():
+    rng = np.random.default_rng(0)
+    for width in rng.integers(100, 1600, 100):
+        X = np.full((8, width), rng.integers(1, 255) * 0.7)
+        X[:, :2] = rng.integers(0, 255, (8, 2))
+        assert check_fit(PCA(center=False, tol=0).fit(X), X).excess < 0.75
+
+
 def test_offset_float32():
     X = (np.random.default_rng(0).standard_normal((2000, 4)) * [4, 3, 2, 1] + 1e4).astype("float32")
     pca = PCA().fit(X)

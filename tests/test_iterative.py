@@ -62,9 +62,9 @@ def test_a_loose_tol_still_finds_a_lone_large_value():
 
 def test_auto_iterates_on_large_matrices_and_leaves_when_the_spectrum_is_flat():
     rng = np.random.default_rng(0)
-    noise = rng.standard_normal((2200, 2000), dtype="float32")
+    noise = rng.standard_normal((5000, 2000), dtype="float32")
     assert PCA(3).fit(noise / np.arange(1, 2001, dtype="float32")).report_.solver == "randomized"
-    report = PCA(3).fit(noise).report_
+    report = PCA(20).fit(noise).report_
     assert "too slow to converge" in report.reason
     assert report.solver == "covariance_eigh"
 

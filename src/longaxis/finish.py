@@ -40,7 +40,8 @@ def build_model(source: Source, goal: Goal, solution: Solution, route: Route) ->
         vectors = vectors * backend.asarray(reciprocals(values[:found], goal))
         # Beside the rounding of a Gram matrix, that of an uncentred product is slight.
         axes = source.axes(vectors, size, lenient=route.solver.startswith("covariance"))
-        axes = backend.to_host(make_orthonormal(backend, axes, values, error, goal))
+        axes = make_orthonormal(backend, axes, values, error, goal)
+        axes = np.require(backend.to_host(axes), requirements="W")
         _add_noise_along_axes(level, values, axes, source, goal)
     _fix_signs(axes, DEFAULT_TOL[dtype])
     counted = values > np.maximum(level, error)
@@ -96,9 +97,12 @@ def make_orthonormal(
     """
     known, count = int(np.count_nonzero(reciprocals(values, goal))), vectors.shape[1]
     rng = np.random.default_rng(0)
+    # On repeated columns a sum of ordinary length can round by 60 ε, more than the least floor.
+    longest = 64 if goal.floor < 100 * EPS[F64] else None
 
     def after(start: int, block: Array) -> Array:
-        return orthonormalise(backend, block, rng, vectors[:, :start] if start else None)
+        against = vectors[:, :start] if start else None
+        return orthonormalise(backend, block, rng, against, longest=longest)
 
     # Column i picks up about 2 errorᵢ / σᵢ of the first, which the contract weighs by σ₁.
     relative = errors[:known] / values[:known] * (values[0] / values[:known])

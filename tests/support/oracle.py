@@ -116,7 +116,9 @@ def errors_of(values, axes, truth, tol=None):
     default = DEFAULT_TOL[dtype.name]
     allowed = (default if tol is None else tol) * padded[:count] + floor * padded[0]
 
+    # Projected twice, since the first product's own rounding would count as error.
     along = axes @ truth.axes.T
+    along += (axes - along @ truth.axes) @ truth.axes.T
     weights = np.zeros((count, len(padded)))
     weights[:, : len(truth.values)] = along**2
     if len(truth.values) < width:

@@ -145,12 +145,9 @@ class Backend:
         product = self.matmul(a, b)
         out[...] = self.xp.astype(product if bias is None else product - bias, out.dtype)
 
-    def cross(self, a: Array, b: Array, *, exact: bool = False) -> Array:
-        """aᵀb, with no long running sum in low precision.
-
-        With `exact`, no float32 sum has more than 1024 terms, so that bytes multiply exactly.
-        """
-        return self.by_slabs(self._slab_cross, a, b, self.slab_rows)
+    def cross(self, a: Array, b: Array, *, longest: int | None = None) -> Array:
+        """aᵀb, as float64 sums of short running sums: of at most `longest` terms, if given."""
+        return self.by_slabs(self._slab_cross, a, b, min(self.slab_rows, longest or self.slab_rows))
 
     def column_sums(self, block: Array, roots: Array | None) -> Array:
         """rootsᵀ block, where no roots means ones."""

@@ -160,20 +160,24 @@ class CpuBackend(Backend):
             subtract_row(out, bias, out)
         return None
 
-    def cross(self, a: Array, b: Array, *, exact: bool = False) -> Array:
+    def cross(self, a: Array, b: Array, *, longest: int | None = None) -> Array:
         rows, cells = a.shape[0], a.shape[1] * b.shape[1]
-        is_thin = cells <= NARROW**2
-        if is_thin and rows <= self.slab_rows:
+        product, slab = self._slab_cross, longest or self.slab_rows
+        if cells > NARROW**2:
+            if longest is None:
+                # BLAS's large-matrix routines cut each sum into runs of a few hundred terms.
+                return self.matmul(a.T, b)
+        elif a is not b:
+            slab = min(slab, self.slab_rows)
+        elif not by_column(a) and products.has_small_kernels():
+            product, slab = products.tiled_square, min(slab, self.slab_rows)
+        else:
+            # syrk is always such a routine.
+            slab = longest or 4 * self.slab_rows
+        if rows <= min(slab, self.slab_rows):
             return a.T @ b
-        if is_thin and a is not b:
-            return self.by_slabs(self._slab_cross, a, b, self.slab_rows)
-        if is_thin and not by_column(a) and products.has_small_kernels():
-            return self.by_slabs(products.tiled_square, a, b, self.slab_rows)
-        # BLAS's large-matrix routines cut each sum into runs of a few hundred terms themselves.
-        if is_thin or exact:
-            with self.factorising(float(rows) * cells):
-                return self.by_slabs(self._slab_cross, a, b, 1024)
-        return self.matmul(a.T, b)
+        with self.factorising(float(rows) * cells):
+            return self.by_slabs(product, a, b, slab)
 
     def column_sums(self, block: Array, roots: Array | None) -> Array:
         rows, width = block.shape

@@ -7,6 +7,9 @@ import numpy as np
 from longaxis.backends.base import Backend
 from longaxis.dtypes import EPS, EPS64, F32, F64, Array
 
+_MOST_ROUNDS = 12
+_COLLAPSED = 1e-3
+
 
 def graded_factor(backend: Backend, gram: Array) -> tuple[Array, float]:
     """R with RᵀR = gram, accurate for small columns too, and its error relative to the diagonal."""
@@ -35,37 +38,39 @@ def orthonormalise(
     block: Array,
     rng: np.random.Generator,
     against: Array | None = None,
-    rounds: int = 6,
+    *,
+    roughly: bool = False,
+    longest: int | None = None,
 ) -> Array:
     """An orthonormal basis of the columns, taken in order, and orthogonal to `against`.
 
-    Cholesky QR, repeated until a round has had little to do. Dependent columns give way to
-    arbitrary directions.
+    Cholesky QR, repeated until a round has had little to do, or with `roughly` done once.
+    Dependent columns give way to random directions. `longest` bounds the running sums.
     """
     xp = backend.xp
     dtype = F64 if block.dtype == xp.float64 else F32
     identity = xp.eye(block.shape[1], dtype=xp.float64, device=backend.device)
-    for _ in range(rounds):
+    for rounds in range(_MOST_ROUNDS):
         if against is not None:
-            overlap = backend.astype(backend.cross(against, block), dtype)
+            overlap = backend.astype(backend.cross(against, block, longest=longest), dtype)
             block = block - backend.matmul(against, overlap)
-        gram = backend.astype(backend.cross(block, block), F64)
+        gram = backend.astype(backend.cross(block, block, longest=longest), F64)
         distance = float(xp.linalg.matrix_norm(gram - identity))
         if distance <= 8 * EPS[dtype] * block.shape[1] ** 0.5:
-            break
-        factor = backend.cholesky(gram)
+            return block
+        basis, factor = None, backend.cholesky(gram)
         if factor is None:
-            block = backend.astype(_householder(backend, backend.astype(block, F64), rng), dtype)
-            continue
-        block = backend.matmul(block, backend.astype(xp.linalg.inv(factor), dtype))
-        if distance < 0.5:
-            break
-    return block
-
-
-def _householder(backend: Backend, block: Array, rng: np.random.Generator) -> Array:
-    # A zero column would become a coordinate vector, which the next projection may zero again.
-    xp = backend.xp
-    empty = xp.astype(backend.column_squares(block) == 0, block.dtype)
-    basis, factor = xp.linalg.qr(block + random_block(backend, rng, *block.shape) * empty)
-    return basis * (1 - 2 * xp.astype(xp.linalg.diagonal(factor) < 0, block.dtype))
+            basis, factor = xp.linalg.qr(backend.astype(block, F64))
+        lengths = backend.diagonal(factor)
+        # Rounding noise can lie wholly within the span before it, so that no round gets out.
+        collapsed = np.abs(lengths) < _COLLAPSED
+        if rounds and collapsed.any():
+            fresh = random_block(backend, rng, *block.shape) * backend.asarray(collapsed, F64)
+            block = block + backend.astype(fresh, dtype)
+        elif basis is None:
+            block = backend.matmul(block, backend.astype(xp.linalg.inv(factor), dtype))
+        else:
+            block = backend.astype(basis * backend.asarray(np.copysign(1.0, lengths)), dtype)
+        if roughly or distance < 0.5:
+            return block
+    raise ArithmeticError("Could not make the axes orthonormal. Please report this.")

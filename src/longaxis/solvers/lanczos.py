@@ -78,7 +78,7 @@ class Lanczos:
         rest = image - backend.matmul(near.T, overlap)
         # The last block is whatever is left of the space.
         seed = rest if room >= rest.shape[1] else random_block(backend, self._rng, self.size, room)
-        unit = orthonormalise(backend, seed, self._rng, rounds=1)
+        unit = orthonormalise(backend, seed, self._rng, roughly=True)
         self._next = orthonormalise(backend, unit, self._rng, against=basis)
         self._coupling = backend.to_host(backend.matmul(self._next.T, rest))
 

@@ -44,8 +44,8 @@ class Block:
     def cross(self, matrix: Array) -> Array:
         return self.backend.cross(self.array, matrix)
 
-    def gram(self, *, exact: bool = False) -> Array:
-        return self.backend.cross(self.array, self.array, exact=exact)
+    def gram(self, *, longest: int | None = None) -> Array:
+        return self.backend.cross(self.array, self.array, longest=longest)
 
     def sums(self) -> Array:
         """The weighted column sums."""
@@ -85,7 +85,7 @@ class SparseBlock(Block):
     def cross(self, matrix: Array) -> Array:
         return self.array.T @ matrix
 
-    def gram(self, *, exact: bool = False) -> Array:
+    def gram(self, *, longest: int | None = None) -> Array:
         """Frequent columns multiply as a dense matrix, and the rare ones as a sparse one.
 
         Only host tables ask for this: CuPy's sparse square can be silently wrong.

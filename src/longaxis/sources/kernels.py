@@ -49,11 +49,11 @@ def gram(
     offset: Array | None = None,
     *,
     sums: bool,
-    exact: bool = False,
+    longest: int | None = None,
 ) -> Parts:
     """ZᵀZ and, if asked, the column sums of Z = Y · basis − offset."""
     block = _project(block, basis, offset)
-    square = block.gram(exact=exact)
+    square = block.gram(longest=longest)
     return (square, block.sums()) if sums else (square,)
 
 

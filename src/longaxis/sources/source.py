@@ -136,8 +136,8 @@ class Source(ABC):
     def _gram_length(self) -> int:
         return min(max(12 * self.across, 1024), 8192)
 
-    def _gram_pass(self, dtype: DType, *, exact: bool = False) -> Parts:
-        kernel = partial(kernels.gram, sums=self._demeans or exact, exact=exact)
+    def _gram_pass(self, dtype: DType, *, longest: int | None = None) -> Parts:
+        kernel = partial(kernels.gram, sums=self._demeans or bool(longest), longest=longest)
         details = {"form": "gram", "width": self.across, "min_length": self._gram_length}
         return self.table.fold(self._job(kernel, dtype, **details))
 

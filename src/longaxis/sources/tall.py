@@ -116,7 +116,7 @@ class TallSource(Source):
         survey, xp, rows = self.survey, self.backend.xp, self.length
         shift = np.full(self.across, _BYTE_SHIFTS[self.table.stored.name])
         survey.centring = Centring().shifted_to(shift, 0.0, self.table.stored)
-        square, sums = self._gram_pass(F32, exact=True)
+        square, sums = self._gram_pass(F32, longest=1024)
         move = xp.round(sums / rows) if survey.center else self.backend.asarray(-shift)
         moved_sums = sums - rows * move
         square -= move[:, None] * sums + moved_sums[:, None] * move
