@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.stats
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_breast_cancer
 
 from longaxis import PCA, AccuracyWarning
 from tests.support import problems
@@ -113,3 +115,24 @@ def test_a_residual_below_the_routes_rounding_is_not_passed_off():
     with pytest.warns(AccuracyWarning, match="svd_solver='full'"):
         PCA(3).fit(X).control_limits()
     assert PCA(3, svd_solver="full").fit(X).noise_variance_ == pytest.approx(1e-10, rel=0.01, abs=0)
+
+
+@pytest.mark.parametrize("count", [3, 12, 20])
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_small_residuals_of_mixed_units_in_float32(container, count):
+    X = load_breast_cancer().data.astype("float32")
+    exact, pca = PCA(count, svd_solver="full").fit(X.astype(float)), PCA(count).fit(X)
+    assert_allclose(
+        pca.reconstruction_error(container(X)), exact.reconstruction_error(X), rtol=0.05
+    )
+    assert pca.score(container(X)) == pytest.approx(exact.score(X), abs=0.01)
+    assert_allclose(pca.control_limits(), exact.control_limits(), rtol=0.01)
+
+
+def test_the_null_component_of_wide_float32_data_does_not_swamp_the_score():
+    X = problems.falling(20, 50).astype("float32")
+    assert PCA().fit(X).score(X) == pytest.approx(PCA(19).fit(X).score(X), rel=0.01)
+
+
+def test_uncentred_data_has_cosines_and_no_correlations():
+    assert PCA(1, center=False).fit(np.eye(3)).summary("variables").columns[0] == "PC1 cosine"

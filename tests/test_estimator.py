@@ -114,8 +114,21 @@ def test_flipping_an_axis_flips_its_scores(rows):
     pca.components_ = -pca.components_
     assert_allclose(pca.transform(X), scores * [1, -1], atol=1e-14)
     assert_allclose(pca.loadings_, untouched.loadings_ * [[1], [-1]])
-    with pytest.raises(ValueError, match="use truncate"):
-        pca.components_ = pca.components_[:1]
+    pca.components_ = pca.components_[:1]
+    assert_allclose(pca.transform(X), scores[:, :1], atol=1e-14)
+
+
+def test_other_edits_that_programs_make():
+    X = problems.falling(50, 4)
+    pca = PCA(3, whiten=True).fit(X)
+    scores, loadings = pca.transform(X), pca.loadings_
+    pca.components_[0] *= -1
+    assert_allclose(pca.loadings_[0], -loadings[0])
+    pca.explained_variance_ *= 4
+    pca.n_components_ = 2
+    assert_allclose(pca.transform(X), scores[:, :2] / [-2, 2], atol=1e-14)
+    with pytest.raises(AttributeError, match="follows from the others"):
+        pca.noise_variance_ = 0
 
 
 def test_the_result_type_of_transform():

@@ -3,8 +3,10 @@ import decimal
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
+import longaxis
 from longaxis import PCA
 from tests.support import problems
 from tests.support.memory import peak_bytes
@@ -137,3 +139,45 @@ def test_a_frame_is_not_copied(frame):
     rng = np.random.default_rng(0)
     data = frame({f"c{i}": rng.random(200_000, dtype=("f4", "f8")[i % 2]) for i in range(20)})
     assert peak_bytes(lambda: PCA(2, memory_limit="4MB").fit(data)) < 4e6
+
+
+def test_arrow_batches_keep_their_names_and_drop_a_pandas_index():
+    frame = pd.DataFrame(mixed(50)).sample(frac=1, random_state=0)
+    table = pa.Table.from_pandas(frame)
+    pca = PCA(2).fit(table.to_reader(20))
+    assert list(pca.feature_names_in_) == list(frame.columns)
+    check_fit(pca, frame.to_numpy(float))
+    with pytest.raises(ValueError, match="same order"):
+        pca.transform(pa.RecordBatch.from_pandas(frame.iloc[:, ::-1]))
+
+
+def test_labelled_divisors_find_their_columns(tmp_path):
+    frame = pd.DataFrame(mixed(50)).astype(float)
+    pca = PCA(scale=frame.std().sort_values()).fit(frame)
+    assert_allclose(pca.scale_, frame.std())
+    pca.save(tmp_path / "model")
+    assert_allclose(longaxis.load(tmp_path / "model").fit(frame).scale_, frame.std())
+    with pytest.raises(ValueError, match="no divisor labelled 'flag'"):
+        PCA(scale=frame.std().rename({"flag": "other"})).fit(frame)
+
+
+def test_names_are_kept_from_any_part():
+    frame = pd.DataFrame(mixed(50))
+    merged = PCA(2).fit(frame.to_numpy(float)).merge(PCA(2).fit(frame))
+    with pytest.raises(ValueError, match="same order"):
+        merged.merge(PCA(2).fit(frame.iloc[:, ::-1]))
+
+
+def test_a_sparse_frame_stays_sparse():
+    X = scipy.sparse.random_array((20_000, 300), density=1e-3, rng=0)
+    frame = pd.DataFrame(X.toarray()).astype(pd.SparseDtype(float, 0))
+    pca = PCA(2)
+    assert peak_bytes(lambda: pca.fit(frame)) < 1e7
+    assert_allclose(pca.components_, PCA(2).fit(X).components_)
+
+
+def test_right_hand_sides_as_frames():
+    A, frame = problems.falling(50, 3), pd.DataFrame(mixed(50))
+    expected = longaxis.lstsq(A, frame.to_numpy(float))
+    assert_allclose(longaxis.lstsq(A, frame), expected)
+    assert_allclose(longaxis.lstsq(A, frame.convert_dtypes()["count"]), expected[:, 1])

@@ -212,3 +212,11 @@ def test_no_rows_give_no_scores():
     pca = PCA(2).fit(np.eye(4))
     assert pca.transform(np.empty((0, 4))).shape == (0, 2)
     assert pca.transform(np.empty((0, 4), int)).shape == (0, 2)
+
+
+@pytest.mark.parametrize("form", [list, lambda rows: np.array(rows, object)])
+def test_python_timestamps_beside_floats(form):
+    small = [[7 * i % 11, i / 3] for i in range(20)]
+    check_fit(
+        PCA().fit(form([[1_700_000_000_000_000_123 + a, b] for a, b in small])), np.array(small)
+    )

@@ -147,7 +147,19 @@ def test_truncate_equals_a_smaller_fit(count, shape):
     assert larger.n_components_ == 8
 
 
-@pytest.mark.parametrize("count", [3, 0.99, "mle", None])
+@pytest.mark.parametrize("count", [3, 0.99])
 def test_truncate_cannot_add_components(count):
     with pytest.raises(ValueError, match="has 2 components"):
         PCA(2).fit(problems.falling(50, 6)).truncate(count)
+
+
+def test_one_row_that_counts_for_several():
+    pca = PCA(1).fit([[1.0, 2.0, 3.0]], sample_weight=[3])
+    assert (list(pca.mean_), list(pca.explained_variance_)) == ([1, 2, 3], [0])
+
+
+def test_dividing_by_a_subnormal_deviation_is_refused():
+    X = problems.falling(50, 3) * 1e-310
+    for options in ({"whiten": True}, {"scale": True}):
+        with pytest.raises(ValueError, match="overflows float64"):
+            PCA(2, **options).fit(X).hotelling_t2(X)

@@ -78,6 +78,8 @@ def test_the_report_and_the_contract_hold(X, data):
     }
     layout = LAYOUTS[draw(st.sampled_from(list(LAYOUTS)))]
     cuts = sorted(draw(st.just([]) | st.lists(st.integers(0, rows), max_size=8)))
+    # A stream keeps a square matrix of the data's width.
+    cuts = cuts if X.shape[1] <= 400 else []
     parts = [
         {"X": layout(X[part]), "sample_weight": None if weights is None else weights[part]}
         for part in np.split(np.arange(rows), cuts)

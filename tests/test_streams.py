@@ -177,3 +177,24 @@ def test_memory_does_not_grow():
     batch = problems.conditioned(500, 30, 1e9)
     short, long = (peak_bytes(lambda n=n: PCA(2).fit(batch for _ in range(n))) for n in (20, 200))
     assert long < 1.3 * short
+
+
+def test_the_first_batch_decides_the_result_type():
+    X = problems.falling(4010, 8)
+    X[:4000] = single = X[:4000].astype("float32")
+    for batches, dtype in (([single, X[4000:]], "float32"), ([X[4000:], single], "float64")):
+        pca = PCA().fit(iter(batches))
+        assert pca.components_.dtype == dtype
+        check_fit(pca, X)
+    check_fit(PCA().fit(X[4000:]).merge(PCA().fit(single)), X)
+
+
+def test_one_coarse_row_does_not_make_noise_of_the_rest():
+    X = problems.falling(20_000, 5) * 1e-4 + 1e4
+    assert PCA().partial_fit(X).partial_fit(np.full((1, 5), 1e4, "float32")).rank_ == 5
+
+
+def test_asking_for_fewer_components_after_too_few_rows():
+    pca = PCA(6).partial_fit(problems.falling(4, 10))
+    assert not hasattr(pca, "components_")
+    assert pca.set_params(n_components=2).components_.shape == (2, 10)

@@ -13,60 +13,75 @@ from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Array, Host
 from longaxis.engine import TooFewRowsError
 from longaxis.model import Model
+from longaxis.parameters import read_n_components
 from longaxis.report import Report
 from longaxis.state import State
 
 
-def _array(read: Callable[[Model], Any], field: str | None = None) -> Any:
-    """An attribute in the model's type, and in the library and on the device of its data.
-
-    With `field` it can be assigned to, as programs that flip an axis do.
-    """
+def _array(
+    read: Callable[[Model], Any], write: Callable[[Model, Host], Model] | None = None
+) -> Any:
+    """An attribute in the model's type, and in the library and on the device of its data."""
 
     def get(self: FittedAttributes) -> Array:
-        model, state = self._model, self._fitted
-        if read not in state.cache:
-            # A variance can be too large for its type when the deviation is not.
-            with np.errstate(over="ignore"):
-                value = np.asarray(read(model), dtype=model.dtype)
-            exported = state.origin.export(value)
-            is_scalar = isinstance(exported, np.ndarray) and exported.ndim == 0
-            state.cache[read] = exported[()] if is_scalar else exported
-        return state.cache[read]
+        cache = self._solved.cache
+        if read not in cache:
+            cache[read] = self._export(read)
+        return cache[read]
 
     def assign(self: FittedAttributes, value: Array) -> None:
-        assert field is not None
-        model, new = self._model, np.array(to_host(value), dtype=self._model.dtype)
-        if new.shape != read(model).shape:
-            raise ValueError(
-                f"This attribute has shape {read(model).shape}, not {new.shape}. "
-                "For fewer components, use truncate."
+        if write is None:
+            raise AttributeError(
+                "This attribute follows from the others. Those that can be assigned are "
+                "components_, explained_variance_, mean_ and n_components_."
             )
-        changes: dict[str, Any] = {field: new, f"{field}_low": None}
-        if field == "mean":
-            changes["mean_low"] = np.zeros(model.width)
-        self._state = replace(self._fitted, solved=replace(model, **changes))
+        model, new = self._model, np.array(to_host(value), dtype=self._model.dtype)
+        if read is _axes and new.ndim == 2 and len(new) < model.count:
+            model = model.truncated(len(new))
+        if new.shape != read(model).shape:
+            raise ValueError(f"This attribute has shape {read(model).shape}, not {new.shape}.")
+        self._state = replace(self._fitted, solved=write(model, new))
 
-    return property(get, assign if field else None)
+    return property(get, assign)
+
+
+def _axes(model: Model) -> Host:
+    return model.axes
 
 
 class FittedAttributes:
     _state: State | None = None
+    n_components: Any
 
-    components_ = _array(lambda model: model.axes, "axes")
-    mean_ = _array(lambda model: model.mean, "mean")
+    # Programs written for scikit-learn assign to these three, to flip axes or damp whitening.
+    components_ = _array(_axes, lambda model, new: replace(model, axes=new, axes_low=None))
+    mean_ = _array(
+        lambda model: model.mean,
+        lambda model, new: replace(model, mean=new, mean_low=np.zeros(model.width)),
+    )
+    explained_variance_ = _array(
+        lambda model: model.deviations**2,
+        lambda model, new: replace(model, deviations=np.sqrt(new, dtype=float)),
+    )
+    explained_variance_ratio_ = _array(lambda model: model.shares.copy())
+    singular_values_ = _array(lambda model: model.report.singular_values.copy())
+    noise_variance_ = _array(lambda model: np.square(model.noise_deviation))
     scale_ = _array(
         lambda model: np.ones(model.width) if model.scale is None else model.scale.copy()
     )
-    singular_values_ = _array(lambda model: model.report.singular_values.copy())
-    explained_variance_ = _array(lambda model: model.deviations**2)
-    explained_variance_ratio_ = _array(lambda model: model.shares.copy())
-    noise_variance_ = _array(lambda model: np.square(model.noise_deviation))
-    loadings_ = _array(lambda model: model.axes * model.deviations[:, None])
+
+    @property
+    def loadings_(self) -> Array:
+        # Not kept, since the axes can be edited in place.
+        return self._export(lambda model: model.axes * model.deviations[:, None])
 
     @property
     def n_components_(self) -> int:
         return self._model.count
+
+    @n_components_.setter
+    def n_components_(self, count: int) -> None:
+        self._state = self._solved.truncated(int(count))
 
     @property
     def rank_(self) -> int:
@@ -79,7 +94,7 @@ class FittedAttributes:
     @property
     def n_samples_(self) -> int:
         state = self._fitted
-        return (state.stream or state.model).totals.rows
+        return (state.stream or state.solve()).totals.rows
 
     n_samples_seen_ = n_samples_
 
@@ -108,8 +123,27 @@ class FittedAttributes:
         return self._state
 
     @property
+    def _solved(self) -> State:
+        state = self._fitted
+        if state.solved is None:
+            try:
+                state.solve()
+            except TooFewRowsError as error:
+                if self.n_components == state.settings.n_components:
+                    raise NotFittedError(f"{error} Or add rows with partial_fit.") from None
+                # The user has taken that error's advice.
+                wanted = read_n_components(self.n_components)
+                self._state = replace(state, settings=state.settings._replace(n_components=wanted))
+                return self._solved
+        return state
+
+    @property
     def _model(self) -> Model:
-        try:
-            return self._fitted.model
-        except TooFewRowsError as error:
-            raise NotFittedError(f"{error} Add rows with partial_fit.") from None
+        return self._solved.solve()
+
+    def _export(self, read: Callable[[Model], Any]) -> Array:
+        # A variance can be too large for its type when the deviation is not.
+        with np.errstate(over="ignore"):
+            value = np.asarray(read(self._model), dtype=self._model.dtype)
+        exported = self._fitted.origin.export(value)
+        return exported[()] if isinstance(exported, np.ndarray) and not exported.ndim else exported

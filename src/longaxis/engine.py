@@ -41,6 +41,8 @@ class Settings(NamedTuple):
     scale: bool | Host = False
     dtype: DType | None = None
     seed: int = 0
+    scale_names: tuple[str, ...] | None = None
+    """The labels of the divisors, until they have been matched with the columns."""
 
 
 class TooFewRowsError(ValueError):

@@ -13,8 +13,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from longaxis import engine, model_file, scoring, statistics, summary
-from longaxis.accuracy import count_for_share
+from longaxis import model_file, scoring, statistics, summary
 from longaxis.attributes import FittedAttributes
 from longaxis.backends.devices import device_name, origin_of
 from longaxis.backends.libraries import to_host
@@ -24,10 +23,7 @@ from longaxis.engine import Settings
 from longaxis.parameters import read_n_components, read_resources, read_settings
 from longaxis.sources.intake import Resources, is_stream, reading
 from longaxis.sources.table import Table
-from longaxis.sources.tall import TallSource
-from longaxis.sources.weights import read_weights
 from longaxis.state import State
-from longaxis.streams.stream import Stream
 
 
 class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -132,17 +128,17 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             self._fit_batches(X, sample_weight, settings)
             return self
         with reading(X, self._resources()) as table:
-            self._state = _fitted_on(table, sample_weight, settings)
+            self._state = State.fitted(table, sample_weight, settings)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit on X and return its scores. Host data is uploaded to a GPU once for both."""
         settings = read_settings(self)
         with reading(X, self._resources()) as table:
-            state = _fitted_on(table, sample_weight, settings)
+            state = State.fitted(table, sample_weight, settings)
             scores = state.quick_scores(X, self.whiten) if table.backend.on_host else None
             if scores is None:
-                model = state.model
+                model = state.solve()
                 gains = scoring.whitening(model) if self.whiten else None
                 scores = table.deliver(scoring.transform(model, table, model.dtype, gains))
         self._state = state
@@ -157,25 +153,14 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         """A new model of the rows of both, with this model's parameters."""
         if not isinstance(other, PCA):
             raise TypeError(f"merge takes a fitted longaxis.PCA, not {type(other).__name__}.")
-        settings, mine, theirs = read_settings(self), self._fitted, other._fitted
-        mine.layout.check(theirs.layout, "The other model", adding=True)
-        stream = mine.open_stream(settings).merge(theirs.open_stream(settings), settings)
-        return self._with(State(mine.layout, settings, stream, origin=mine.origin))
+        return self._with(self._fitted.merged(other._fitted, read_settings(self)))
 
     def truncate(self, n_components: int | float) -> Self:
         """A new model with the leading components only: a count, or a share of the variance."""
-        model, state, count = self._model, self._fitted, read_n_components(n_components)
-        if isinstance(count, float):
-            count = count_for_share(model.shares.astype(model.dtype), count)
-            count = count if model.tail[0] else min(count, model.count)
-        if not isinstance(count, int) or count > model.count:
-            raise ValueError(
-                f"Cannot truncate to {n_components!r}: the model has {model.count} components, "
-                f"which explain {model.shares.sum():.2%} of the variance. Fit again for more."
-            )
-        settings = state.settings._replace(n_components=read_n_components(n_components))
-        state = replace(state, settings=settings, solved=model.truncated(count))
-        return self._with(state).set_params(n_components=n_components)
+        wanted = read_n_components(n_components)
+        if wanted is None or wanted == "mle":
+            raise ValueError(f"truncate takes a count or a share of the variance, not {wanted!r}.")
+        return self._with(self._solved.truncated(wanted)).set_params(n_components=n_components)
 
     def to(self, device: Any) -> Self:
         """A new model that works on `device`, and whose attributes lie there."""
@@ -250,7 +235,9 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         if of == "components":
             return summary.components(self._model)
         if of == "variables":
-            return summary.variables(self._model, self._fitted.layout.names)
+            return summary.variables(
+                self._model, self._fitted.layout.names, centred=self._fitted.settings.center
+            )
         raise ValueError(f"summary takes 'components' or 'variables', not {of!r}.")
 
     # Plumbing
@@ -270,7 +257,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         parameters = self.get_params(deep=False)
         if self.device is not None and not isinstance(self.device, str):
             parameters["device"] = device_name(self.device)
-        if hasattr(self.scale, "__dlpack__"):
+        if hasattr(self.scale, "__dlpack__") and not hasattr(self.scale, "iloc"):
             parameters["scale"] = to_host(self.scale)
         return parameters
 
@@ -304,10 +291,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         with reading(X, resources, results) as table:
             if self._state is not None and table.layout != self._state.layout:
                 seen, fitted = table.layout, self._state.layout
-                if seen.names != fitted.names and (seen.named or fitted.named):
+                differs = seen.names != fitted.names and (seen.named or fitted.named)
+                if differs and (seen.named != fitted.named or hasattr(X, "iloc")):
                     # Its warnings and errors about names are the ones that programs expect.
                     validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
-                fitted.check(seen, "X", adding=results is None)
+                fitted.check(seen, "X")
             yield table
 
     def _check_score_order(self, table: Table) -> None:
@@ -318,16 +306,10 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _add_batch(
         self, X: Any, sample_weight: Any, settings: Settings, resources: Resources
     ) -> int:
-        state = self._state
         with self._reading_like_fit(X, resources, None) as table:
-            rows, width = table.shape
-            stream = (
-                Stream(width, settings.center) if state is None else state.open_stream(settings)
-            )
-            stream = stream.add(table, read_weights(sample_weight, rows), settings)
-        layout = table.layout if state is None else state.layout
-        self._state = State(layout, settings, stream, origin=table.origin)
-        return rows
+            state = self._state or State.empty(table.layout, settings)
+            self._state = state.with_batch(table, sample_weight, settings)
+            return table.shape[0]
 
     def _fit_batches(self, batches: Iterator[Any], sample_weight: Any, settings: Settings) -> None:
         if sample_weight is not None:
@@ -342,7 +324,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
                 )
             if fresh._state is None:
                 raise ValueError("The iterator gave no batches. It may have been used up already.")
-            fresh._state.solved = fresh._state.model
+            fresh._state.solve()
         except BaseException as error:
             if fresh._state is not None:
                 # The iterator cannot give those rows again.
@@ -363,12 +345,3 @@ def load(path: str | os.PathLike[str]) -> PCA:
     parameters, state = model_file.read(path)
     output = parameters.pop("output")
     return PCA(**parameters).set_output(transform=output)._with(state)
-
-
-def _fitted_on(table: Table, sample_weight: Any, settings: Settings) -> State:
-    weights = read_weights(sample_weight, table.shape[0])
-    engine.require_two_rows(weights.totals)
-    model, source = engine.fit(table, weights, settings)
-    has_summary = isinstance(source, TallSource) and source.summary is not None
-    stream = Stream.after_fit(source) if has_summary else None  # type: ignore[arg-type]
-    return State(table.layout, settings, stream, model, table.origin)

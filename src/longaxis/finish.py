@@ -17,9 +17,6 @@ from longaxis.solvers.factor import orthonormalise, random_block
 from longaxis.solvers.result import STABLE, Solution
 from longaxis.sources.source import Source
 
-_GRAM_TAIL_ROUNDING = 4.0
-"""In ε: the typical error of a Gram matrix's trace less its leading eigenvalues."""
-
 
 class Route(NamedTuple):
     solver: str
@@ -66,7 +63,6 @@ def build_model(source: Source, goal: Goal, solution: Solution, route: Route) ->
         counted,
     )
     shares = shares_of(values, columns.total)
-    squared_route = solution.tail is not None or route.solver.startswith("covariance")
     model = Model(
         axes=rounded.T,
         axes_low=low,
@@ -79,7 +75,7 @@ def build_model(source: Source, goal: Goal, solution: Solution, route: Route) ->
         column_deviations=columns.deviation,
         total_deviation=math.sqrt(columns.total) * columns.magnitude,
         tail=_tail(solution, shares, found, columns.total),
-        tail_rounding=_GRAM_TAIL_ROUNDING * EPS[source.dtype] if squared_route else 0.0,
+        tail_rounding=solution.tail_rounding / (columns.total or 1.0),
         least_deviation=float(level[level.argmin()]) * columns.magnitude,
         totals=columns.totals,
         report=report,
@@ -153,7 +149,9 @@ def _spectrum(
     floor = goal.floor64 * values[0]
     # A lone null direction is as well determined as all the others together.
     null_sine = min(1.0, float(np.linalg.norm(sine))) if width - found == 1 else 1.0
-    fills = zip((values, error, sine, level), (0.0, STABLE * floor, null_sine, floor), strict=True)
+    fills = zip(
+        (values, error, sine, level), (0.0, STABLE * floor, null_sine, level.min()), strict=True
+    )
     values, error, sine, level = (np.append(part, [fill] * (size - found)) for part, fill in fills)
     return values, error, sine, level
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple
 
+import array_api_compat as compat
 import numpy as np
 
 from longaxis import engine
@@ -70,7 +71,7 @@ def lstsq(
         rows, width = table.shape
         if rows == 0:
             raise ValueError("A has no rows.")
-        given = to_host(b)
+        given = _right_sides(b)
         targets = _targets(given, rows, masked=np.ma.is_masked(b))
         size = min(rows, width) + targets.shape[1]
         table.backend.require(80.0 * size**2, "lstsq", "Use svd(A, k) for a truncated solution.")
@@ -79,6 +80,14 @@ def lstsq(
         dtype = np.promote_types(table.stored.output, stored_as(given.dtype).output)
         solution = table.backend.astype(solution, dtype)
         return table.origin.export(solution[:, 0] if given.ndim == 1 else solution)
+
+
+def _right_sides(b: Any) -> Host:
+    if not compat.is_array_api_obj(b) and np.ndim(b) == 2:
+        with reading(b, read_resources("cpu")) as table:
+            return table.rows_on_host().astype(table.stored.output)
+    given = to_host(b)
+    return given.astype(F64) if given.dtype == object else given
 
 
 def _targets(given: Host, rows: int, *, masked: bool) -> Host:

@@ -34,13 +34,14 @@ _RECORDS: dict[str, Any] = {
 
 
 def write(path: str | os.PathLike[str], parameters: dict[str, Any], state: State) -> None:
-    parameters = {
-        **parameters,
-        "dtype": None if parameters["dtype"] is None else str(read_dtype(parameters["dtype"])),
-        "scale": parameters["scale"]
-        if np.ndim(parameters["scale"]) == 0
-        else np.asarray(parameters["scale"], float),
-    }
+    parameters = dict(parameters)
+    if parameters["dtype"] is not None:
+        parameters["dtype"] = str(read_dtype(parameters["dtype"]))
+    if np.ndim(parameters["scale"]):
+        # Labelled divisors lose their labels, so they go in the order of the columns.
+        labelled = hasattr(parameters["scale"], "iloc")
+        given = state.settings.scale if labelled else parameters["scale"]
+        parameters["scale"] = np.asarray(given, float)
     if not (parameters["random_state"] is None or is_count(parameters["random_state"])):
         parameters["random_state"] = state.settings.seed
     arrays: dict[str, Any] = {}

@@ -34,6 +34,7 @@ def read_settings(p: Any) -> Settings:
         _scale(p.scale),
         read_dtype(p.dtype),
         _seed(p.random_state),
+        _labels(p.scale),
     )
 
 
@@ -100,6 +101,13 @@ def _scale(value: Any) -> bool | Host:
     if is_vector and ((divisors >= 0) & (divisors < math.inf)).all():
         return divisors.astype(F64)
     raise refusal("scale", value, "True, False, or one finite, positive divisor per column")
+
+
+def _labels(scale: Any) -> tuple[str, ...] | None:
+    """Those of a pandas Series, unless they only count its entries."""
+    if not hasattr(scale, "iloc") or list(scale.index) == list(range(len(scale))):
+        return None
+    return tuple(map(str, scale.index))
 
 
 def _seed(value: Any) -> int:

@@ -17,7 +17,10 @@ from longaxis.sources.table import Pass, Table
 _FAR = 4.0
 """A mean this many deviations from 0 is subtracted before the product. A nearer one costs under
 a digit when it is subtracted afterwards, and the data is then multiplied where it lies."""
+_SMALL_TAIL = 1e-7
+"""Under this share of the variance, a residual found by subtracting squares keeps few digits."""
 _FLOAT32_RANGE = 1e12
+_SMALLEST = float(np.finfo(F64).tiny)
 FEW_ENTRIES = 2**14
 
 
@@ -58,7 +61,7 @@ def transform(model: Model, table: Table, dtype: DType, gains: Host | None) -> A
     precision = _precision(model, dtype, gains is not None, table)
     matrix = _axes(model, precision).T
     if model.scale is not None:
-        matrix = matrix / model.scale[:, None]
+        matrix = matrix * reciprocal(model.scale)[:, None]
     if gains is not None:
         matrix = matrix * gains
     centring, remainder = _centring(model, table)
@@ -94,7 +97,7 @@ def distance(
     # In units of the total deviation, no square leaves the range of its type.
     unit = model.total_deviation if _is_extreme(model) and model.total_deviation else 1.0
     if model.scale is not None or unit != 1:
-        up = 1 / (unit * (np.ones(model.width) if model.scale is None else model.scale))
+        up = reciprocal(unit * (np.ones(model.width) if model.scale is None else model.scale))
         centring, remainder = centring._replace(up=up), remainder * up
     axes = _axes(model, precision)
     gains = np.zeros(model.count) if gains is None else gains
@@ -107,6 +110,8 @@ def distance(
         terms,
     )
     job = Pass(_distance, precision, centring, operands, width=1)
+    if residual_gain and model.tail[0] < _SMALL_TAIL:
+        job = job._replace(form="dense")
     return table.map(_for_product(job, "distances"), dtype, refuse_gaps)[:, 0]
 
 
@@ -133,7 +138,16 @@ def _for_product(job: Pass, label: str) -> Pass:
 
 def whitening(model: Model) -> Host:
     """1 / deviation. Components at the noise level get 0, and not noise divided by noise."""
-    return np.divide(1.0, model.deviations, out=np.zeros(model.count), where=model.counted)
+    return reciprocal(np.where(model.counted, model.deviations, np.inf))
+
+
+def reciprocal(divisors: Host) -> Host:
+    if np.count_nonzero(divisors < _SMALLEST):
+        raise ValueError(
+            f"This would divide by {divisors.min():.3g}, which overflows float64. "
+            "Multiply X by a constant, and fit again."
+        )
+    return 1 / divisors
 
 
 def _axes(model: Model, precision: DType) -> Host:

@@ -45,7 +45,7 @@ def log_likelihood(model: Model, table: Table, dtype: DType) -> Array:
         model,
         table,
         dtype,
-        gains=1 / deviations,
+        gains=scoring.reciprocal(deviations),
         residual_gain=1 / noise if left_out else 0.0,
         factor=-0.5,
         constant=-float(log_volume) - model.width / 2 * math.log(2 * math.pi),
@@ -74,9 +74,9 @@ def _residual_limit(model: Model, alpha: float) -> float:
     _warn_if_tail_is_unresolved(model)
     first, second, third = map(float, model.tail)
     # What the rounding of the residual itself can reach.
-    least = max(model.tail_rounding * _has_tail(model), (50 * EPS[model.dtype]) ** 2)
-    if first <= least or third <= 0:
-        share = least
+    least = max(model.tail_rounding, ((8 if _has_tail(model) else 50) * EPS[model.dtype]) ** 2)
+    if third <= 0:
+        share = 0.0
     elif (power := 1 - 2 * first * third / (3 * second**2)) > 0.01:
         spread = -special.ndtri(alpha) * power * math.sqrt(2 * second) / first
         base = 1 + spread + second * power * (power - 1) / first**2
@@ -86,7 +86,7 @@ def _residual_limit(model: Model, alpha: float) -> float:
         # same three moments takes over.
         freedom = second**3 / third**2
         share = first + (float(special.chdtri(freedom, alpha)) - freedom) * third / second
-    return float(share * model.total_deviation * model.total_deviation)
+    return float(max(share, least) * model.total_deviation * model.total_deviation)
 
 
 def _floored(model: Model) -> tuple[Host, float]:

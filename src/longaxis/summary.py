@@ -34,7 +34,7 @@ class Summary:
         return self.values[:, self.columns.index(column)]
 
     def __repr__(self) -> str:
-        rows = [[_printable(cell) for cell in row] for row in self._cells()]
+        rows = [[printable(cell) for cell in row] for row in self._cells()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join(
             "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])
@@ -87,7 +87,7 @@ def components(model: Model) -> Summary:
     return Summary(component_names(model.count), columns, values, formats)
 
 
-def variables(model: Model, names: Sequence[str] | None) -> Summary:
+def variables(model: Model, names: Sequence[str] | None, *, centred: bool) -> Summary:
     """Each column's correlation with each component, and its share of that component."""
     spread = model.column_deviations / (1.0 if model.scale is None else model.scale)
     axes = model.axes.T.astype(float)
@@ -95,13 +95,13 @@ def variables(model: Model, names: Sequence[str] | None) -> Summary:
     varies = spread[:, None] > 0
     correlation = np.divide(loadings, spread[:, None], out=np.zeros_like(axes), where=varies)
     values = np.stack([np.clip(correlation, -1, 1), axes**2], axis=2).reshape(model.width, -1)
-    kinds = ("correlation", "contribution")
+    kinds = ("correlation" if centred else "cosine", "contribution")
     columns = tuple(f"{name} {kind}" for name in component_names(model.count) for kind in kinds)
     return Summary(
         variable_names(names, model.width), columns, values, (".3f", ".1%") * model.count
     )
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Control characters in a name would break the table, or drive the terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

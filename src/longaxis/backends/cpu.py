@@ -162,7 +162,8 @@ class CpuBackend(Backend):
 
     def cross(self, a: Array, b: Array, *, longest: int | None = None) -> Array:
         rows, cells = a.shape[0], a.shape[1] * b.shape[1]
-        product, slab = self._slab_cross, longest or self.slab_rows
+        product: Callable[[Host, Host], Host] = self._slab_cross
+        slab = longest or self.slab_rows
         if cells > NARROW**2:
             if longest is None:
                 # BLAS's large-matrix routines cut each sum into runs of a few hundred terms.

@@ -8,7 +8,7 @@ from longaxis import accuracy
 from longaxis.accuracy import Goal
 from longaxis.dtypes import NAMES, Array
 from longaxis.solvers import krylov
-from longaxis.solvers.result import Solution, Step, conclude
+from longaxis.solvers.result import TYPICAL, Solution, Step, conclude
 from longaxis.sources.source import Source
 
 _MARGIN = 0.01
@@ -45,4 +45,5 @@ def decompose(source: Source, goal: Goal, gram: Array, *, by_svd: bool = False) 
         source, goal, values, vectors, estimate, f"Gram matrix in {NAMES[source.dtype]}"
     )
     solution.squared_errors = errors
+    solution.tail_rounding = TYPICAL * float(np.add.reduce(errors[solution.count :]))
     return solution

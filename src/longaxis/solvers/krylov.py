@@ -14,7 +14,7 @@ from longaxis import accuracy
 from longaxis.accuracy import GRAM_ROUNDING, Goal, Noise
 from longaxis.dtypes import EPS, NAMES, Array, Host
 from longaxis.solvers.lanczos import Lanczos, Ritz
-from longaxis.solvers.result import Solution, Step, conclude
+from longaxis.solvers.result import TYPICAL, Solution, Step, conclude
 from longaxis.sources.source import Source
 
 _FIRST_CHECK = 3
@@ -120,6 +120,11 @@ def _assess(
     estimate = accuracy.from_squares(squares, errors, count, residuals)
     solution = conclude(source, goal, np.sqrt(ritz.squares[:known]), vectors, estimate, "")
     solution.tail = spectrum
+    # What is left of the trace. On a Gram matrix, the rounding of the leading values cancels.
+    rounding = GRAM_ROUNDING * EPS[source.dtype] * source.columns.total
+    solution.tail_rounding = TYPICAL * (
+        rounding if on_data else min(rounding, errors[-1] * (source.size - count))
+    )
     if known == count and lanczos.dimension < source.size:
         return solution, math.inf, False
 
@@ -132,9 +137,9 @@ def _assess(
     # Residuals far below the rounding mean nothing.
     unmet = needs > errors[:count] / 8
     distance = float((needs[unmet] / (enough[unmet] + errors[:count][unmet])).max(initial=0.0))
-    rounding = accuracy.from_squares(squares, errors, count)
+    unavoidable = accuracy.from_squares(squares, errors, count).error
     settled = bool((needs <= np.maximum(squares[:count] / 4, errors[:count])).all())
-    hopeless = settled and bool((rounding.error > 1.5 * solution.allowed).any())
+    hopeless = settled and bool((unavoidable > 1.5 * solution.allowed).any())
     return solution, distance, hopeless
 
 

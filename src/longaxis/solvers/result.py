@@ -15,6 +15,8 @@ from longaxis.sources.source import Source
 
 STABLE = 0.75
 """The share of the contract's float64 floor that a QR and a small SVD are taken to use."""
+TYPICAL = 1 / 24
+"""Ordinary rounding in a Gram matrix, as a share of the estimate, which covers the worst."""
 _TINY = float(np.finfo(float).tiny)
 
 
@@ -51,6 +53,8 @@ class Solution:
     """The errors of all the eigenvalues, from a solver that found them all."""
     tail: tuple[Host, Host] | None = None
     """Eigenvalues and their multiplicities, standing in for those that were not computed."""
+    tail_rounding: float = 0.0
+    """The typical error in the sum of the eigenvalues that were left out."""
     gave_up: bool = False
 
     @property

@@ -9,10 +9,10 @@ from __future__ import annotations
 import numpy as np
 
 from longaxis import accuracy
-from longaxis.accuracy import Goal
-from longaxis.dtypes import F64
+from longaxis.accuracy import GRAM_ROUNDING, Goal
+from longaxis.dtypes import EPS64, F64
 from longaxis.solvers.factor import orthonormalise, random_block
-from longaxis.solvers.result import Solution, Step, conclude, stable_estimate
+from longaxis.solvers.result import TYPICAL, Solution, Step, conclude, stable_estimate
 from longaxis.sources.source import Source
 
 SPARE = 8
@@ -54,6 +54,7 @@ def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> 
         )
         solution = conclude(source, goal, values, vectors, estimate, f"{sweeps} sweeps of QR")
         solution.tail = previous.tail
+        solution.tail_rounding = TYPICAL * GRAM_ROUNDING * EPS64 * source.columns.total
         if complete or (solution.accepted and sweeps >= FEWEST_SWEEPS):
             return solution
         if sweeps >= min(step.patience, _MOST_SWEEPS):

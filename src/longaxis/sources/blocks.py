@@ -118,8 +118,10 @@ class SparseBlock(Block):
         return self.mapped(self.backend.xp.square).sums()
 
     def leftover(self, scores: Array, axes: Array, remainder: Array) -> Array:
-        # By Pythagoras, since the reconstruction itself would be dense.
-        xp = self.backend.xp
+        # From squares, since the reconstruction would be dense. Axes that were rounded to
+        # float32 are not orthonormal enough for plain Pythagoras.
+        xp, row_squares = self.backend.xp, self.backend.row_squares
         squares = self.mapped(xp.square).times(xp.ones_like(remainder))
         length = squares - 2 * self.times(remainder) + remainder @ remainder
-        return xp.maximum(length - self.backend.row_squares(scores), 0.0)
+        rebuilt = xp.sum(scores @ (axes @ axes.T) * scores, axis=1)
+        return xp.maximum(length - 2 * row_squares(scores) + rebuilt, 0.0)

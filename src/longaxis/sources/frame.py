@@ -26,22 +26,41 @@ def is_frame(data: Any) -> bool:
         raise TypeError(
             "X is a lazy data frame. Pass X.collect() for Polars, or X.to_dask_array() for Dask."
         )
-    return bool(nw.dependencies.is_into_dataframe(data))
+    return bool(nw.dependencies.is_into_dataframe(data)) or _is_arrow(data)
 
 
-def read_frame(frame: Any) -> tuple[Host | Columns, list[Any]]:
+def read_frame(frame: Any) -> tuple[Array | Columns, list[Any]]:
     """The numbers, without a copy where the library allows it, and the column labels."""
     if nw.dependencies.is_pandas_dataframe(frame):
         labels, kinds = list(frame.columns), set(frame.dtypes)
+        if kinds and all(_is_sparse_numbers(kind) for kind in kinds):
+            return frame.sparse.to_coo(), labels
         kind = kinds.pop() if len(kinds) == 1 else None
         if isinstance(kind, np.dtype) and kind.kind in "biuf" and _is_cheap_whole(frame):
             return frame.to_numpy(), labels
         columns = [_pandas_column(frame.iloc[:, i], label) for i, label in enumerate(labels)]
     else:
-        frame = nw.from_native(frame, eager_only=True)
+        frame = nw.from_native(_arrow_table(frame) if _is_arrow(frame) else frame, eager_only=True)
         labels = frame.columns
         columns = [_column(column, column.name) for column in frame.iter_columns()]
     return (Columns(columns) if columns else np.empty((len(frame), 0))), labels
+
+
+def _is_arrow(data: Any) -> bool:
+    arrow = nw.dependencies.get_pyarrow()
+    return arrow is not None and isinstance(data, arrow.Table | arrow.RecordBatch)
+
+
+def _arrow_table(data: Any) -> Any:
+    """Without the columns in which pandas stored its index."""
+    index = (data.schema.pandas_metadata or {}).get("index_columns", [])
+    table = nw.dependencies.get_pyarrow().table(data)
+    return table.drop_columns([name for name in index if name in table.column_names])
+
+
+def _is_sparse_numbers(kind: Any) -> bool:
+    is_sparse = isinstance(kind, nw.dependencies.get_pandas().SparseDtype)
+    return is_sparse and kind.subtype.kind in "biuf" and bool(kind.fill_value == 0)
 
 
 def _is_cheap_whole(frame: Any) -> bool:
@@ -70,6 +89,8 @@ def _column(series: Any, label: Any) -> Host:
             f"Column {label!r} has {missing} missing value(s) (null or NaN). "
             "Drop those rows, or fill them in, for example with sklearn.impute."
         )
+    if series.dtype in (nw.Int128, nw.UInt128):
+        raise ValueError(f"Column {label!r} holds 128-bit integers. Cast it to Int64 or Float64.")
     if series.dtype.is_decimal():
         series = series.cast(nw.Float64)
     if series.dtype.is_temporal():

@@ -84,6 +84,8 @@ def open_table(data: Any, resources: Resources, results: int | None = None) -> T
 
     if type(data) is np.ndarray and data.dtype.kind in "biuf":
         return dense(DenseTable, data)
+    if isinstance(data, Columns):
+        return FrameTable(data, backend_for(_ON_HOST, data.shape), data.stored())
     if isinstance(data, np.ma.MaskedArray):
         return _masked(dense(MaskedTable, data), np.ma.getmask(data))
     if _is_sparse(data):
@@ -100,10 +102,7 @@ def open_table(data: Any, resources: Resources, results: int | None = None) -> T
         return _dask(data, resources)
     if is_frame(data):
         values, labels = read_frame(data)
-        if isinstance(values, Columns):
-            table = FrameTable(values, backend_for(_ON_HOST, values.shape), values.stored())
-        else:
-            table = dense(DenseTable, values)
+        table = open_table(values, resources, results)
         named = all(isinstance(label, str) for label in labels)
         table.layout = Layout(len(labels), tuple(map(str, labels)), named)
         return table
@@ -119,6 +118,8 @@ def open_table(data: Any, resources: Resources, results: int | None = None) -> T
     if hasattr(data, "chunks") and hasattr(data, "dtype"):
         return dense(DiskTable, data)
     array = _as_numbers(data)
+    if columns := _exact_columns(data, array):
+        return open_table(columns, resources, results)
     if array.dtype.name == "bfloat16":
         return DenseTable(
             array.view(np.int16), backend_for(array, array.shape), stored_as(array.dtype)
@@ -170,12 +171,19 @@ def _as_numbers(data: Any) -> Host:
         return np.empty(array.shape, str)
     if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
         return array.astype(complex)
-    if all(issubclass(kind, int | np.integer) for kind in kinds):
-        # NumPy picks a 64-bit integer type where one holds every value.
-        integers = np.array(array.tolist())
-        if integers.dtype != object:
-            return integers.reshape(array.shape)
     return array.astype(F64)
+
+
+def _exact_columns(rows: Any, array: Host) -> Columns | None:
+    """Column by column, if Python integers beside floats were too long for a float64."""
+    holds_objects = isinstance(rows, list | tuple) or getattr(rows, "dtype", None) == np.dtype("O")
+    if not (holds_objects and array.dtype == F64 and array.ndim == 2):
+        return None
+    if not np.count_nonzero(np.abs(array) >= 2**53):
+        return None
+    exact = (np.array(column) for column in zip(*rows, strict=True))
+    pairs = zip(exact, array.T, strict=True)
+    return Columns([whole if whole.dtype.kind in "iu" else rounded for whole, rounded in pairs])
 
 
 def _masked(table: Table, mask: Any) -> Table:

@@ -14,8 +14,8 @@ class Layout:
     masked: tuple[int, ...] = ()
     """Columns in which every entry is masked."""
 
-    def check(self, other: Layout, subject: str, *, adding: bool) -> None:
-        """Raise unless `other` has these columns. When `adding` rows, the masks must agree too."""
+    def check(self, other: Layout, subject: str) -> None:
+        """Raise unless `other` has these columns."""
         if other.width != self.width:
             raise ValueError(
                 f"{subject} has {other.width} features, but PCA is expecting {self.width} features "
@@ -28,11 +28,18 @@ class Layout:
                 f"{subject} has column {given!r} where the fit had {fitted!r}. "
                 "Select the same columns, in the same order."
             )
-        stray = (
-            set(other.masked) ^ set(self.masked) if adding else set(other.masked) - set(self.masked)
+        _check_masks(set(other.masked) - set(self.masked), subject)
+
+    def joined(self, other: Layout, subject: str) -> Layout:
+        """For the rows of both. Names that either has hold for all rows that follow."""
+        self.check(other, subject)
+        _check_masks(set(self.masked) - set(other.masked), subject)
+        return other if self.names is None else self
+
+
+def _check_masks(stray: set[int], subject: str) -> None:
+    if stray:
+        raise ValueError(
+            f"{subject} and the rows fitted before differ in whether column {min(stray)} is "
+            "masked. Fill in the masked entries, or mask that column everywhere."
         )
-        if stray:
-            raise ValueError(
-                f"{subject} and the rows fitted before differ in whether column {min(stray)} is "
-                "masked. Fill in the masked entries, or mask that column everywhere."
-            )

@@ -29,7 +29,8 @@ class WideSource(Source):
         super().__init__(survey)
         self._mirror: Array | None = None
         self._row_squares: Host | None = None
-        if survey.center:
+        # A lone row is its own mean, and leaves no dimension to drop.
+        if survey.center and self.across > 1:
             roots = np.ones(self.across) if survey.weights.roots is None else survey.weights.roots
             mirror = roots / np.linalg.norm(roots)
             mirror[0] += 1.0

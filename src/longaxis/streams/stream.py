@@ -20,6 +20,7 @@ from longaxis.dtypes import EPS, F32, F64, DType, Host, stored_as
 from longaxis.engine import Settings, check_width
 from longaxis.sources.dense import DenseTable
 from longaxis.sources.gaps import refuse_gaps
+from longaxis.sources.source import Source
 from longaxis.sources.survey import Survey
 from longaxis.sources.table import Table
 from longaxis.sources.tall import TallSource
@@ -41,7 +42,7 @@ class Stream:
     width: int
     center: bool
     output: DType = F32
-    """The result type of the batches joined."""
+    """The result type of the first batch. It cannot rise, since rows were summarised for it."""
     stored_eps: Host | float = 0.0
     device: str = "cpu"
     totals: Totals = field(default_factory=Totals)
@@ -56,7 +57,10 @@ class Stream:
     rung_age: int = 0
 
     @classmethod
-    def after_fit(cls, source: TallSource) -> Stream:
+    def after_fit(cls, source: Source) -> Stream | None:
+        """What later rows can be added to, if the fit's route left that."""
+        if not isinstance(source, TallSource) or source.summary is None:
+            return None
         table, part = source.table, Part.of(source)
         return cls(
             source.across,
@@ -77,16 +81,10 @@ class Stream:
             "Call fit with n_components on the whole data: a memory map, an HDF5, Zarr or Dask "
             "array, or a sparse matrix is read in blocks and needs no such matrix.",
         )
-        stream = self._counting(
-            Stream(
-                self.width,
-                self.center,
-                table.stored.output,
-                table.stored_eps,
-                table.device,
-                weights.totals,
-            )
+        batch = Stream(
+            self.width, self.center, self.output, table.stored_eps, table.device, weights.totals
         )
+        stream = self._counting(batch, self.output if self.totals.rows else table.stored.output)
         rows = table.shape[0]
         if rows == 0:
             return self
@@ -102,7 +100,8 @@ class Stream:
         return stream._waiting((np.column_stack([counts, values]),), rows, settings)
 
     def merge(self, other: Stream, settings: Settings) -> Stream:
-        stream = self._counting(other)
+        outputs = [stream.output for stream in (self, other) if stream.totals.rows]
+        stream = self._counting(other, min(outputs, default=F32))
         host = CpuBackend()
         with host.session(float(self.width) ** 3):
             if other.gram is not None:
@@ -122,14 +121,12 @@ class Stream:
     def _block_rows(self) -> int:
         return max(_LEAST_BLOCK, 2 * self.width)
 
-    def _counting(self, other: Stream) -> Stream:
-        return replace(
-            self,
-            output=np.promote_types(self.output, other.output),
-            stored_eps=np.maximum(self.stored_eps, other.stored_eps),
-            device=other.device,
-            totals=self.totals + other.totals,
-        )
+    def _counting(self, other: Stream, output: DType) -> Stream:
+        totals = self.totals + other.totals
+        share = other.totals.weight / (totals.weight or 1.0)
+        # A few coarsely stored rows do not make noise of all the others.
+        eps = np.sqrt((1 - share) * self.stored_eps**2 + share * other.stored_eps**2)
+        return replace(self, output=output, stored_eps=eps, device=other.device, totals=totals)
 
     def _waiting(self, batches: tuple[Host, ...], rows: int, settings: Settings) -> Stream:
         stream = replace(
