@@ -15,7 +15,13 @@ from tests.support import problems
 
 SOLVERS = ("auto", "full", "covariance_eigh", "covariance_svd", "refined", "randomized")
 DTYPES = ("float32", "float64")
-SHAPES = {"tall": (2000, 24), "wide": (24, 1000), "long": (400_000, 6), "square": (500, 300)}
+SHAPES = {
+    "tall": (2000, 24),
+    "wide": (24, 1000),
+    "long": (400_000, 6),
+    "square": (500, 300),
+    "large": (900, 800),
+}
 OPTIONS = {
     "whiten": {"whiten": True},
     "scale": {"scale": True},
@@ -27,6 +33,7 @@ OPTIONS = {
     "to float32": {"dtype": "float32"},
     "small blocks": {"memory_limit": 150_000},
 }
+MANY_BLOCKS = {"memory_limit": 20_000}
 HOST_CONTAINERS = ("fortran", "frame", "sparse", "memmap", "hdf5", "zarr", "dask")
 ARRAY_CONTAINERS = ("array", "stream", "merge")
 
@@ -51,13 +58,15 @@ class Case:
         takes_host_data = place.name in ("numpy", "host-to-cuda")
         if self.dtype == "float16" and place.name == "strict":
             return False
-        return takes_host_data or (self.container in ARRAY_CONTAINERS and self.shape != "long")
+        return takes_host_data or (
+            self.container in ARRAY_CONTAINERS and self.shape not in ("long", "large")
+        )
 
     def problem(self):
         """The matrix, its weights, and the estimator's parameters."""
         X, rng = _matrix(self.data, self.shape, self.dtype), np.random.default_rng(1)
         options = {"n_components": self.count, "svd_solver": self.solver}
-        options |= OPTIONS.get(self.option, {})
+        options |= MANY_BLOCKS if self.option == "many blocks" else OPTIONS.get(self.option, {})
         if options.get("scale") == "divisors":
             options["scale"] = rng.uniform(0.1, 10, X.shape[1])
         weights = rng.random(len(X)) if options.pop("weights", False) else None
@@ -88,9 +97,15 @@ def cases():
     for data, shape, dtype in product(problems.KINDS, both, DTYPES):
         yield Case(data, shape, dtype)
         yield Case(data, shape, dtype, count=2)
-    for data, dtype in product(("repeated_rows", "flags", "offset"), DTYPES):
-        yield Case(data, "long", dtype, option="small blocks", count=2)
+    for data, dtype in product(("repeated_rows", "flags", "one_hot", "offset"), DTYPES):
+        yield Case(data, "long", dtype, option="many blocks", count=2)
         yield Case(data, "long", dtype, "full", count=2)
+    # Bytes multiply in float32 for a float64 result, which any total in float32 spoils.
+    for option in ("", "many blocks"):
+        yield Case("sorted", "long", "uint8", option=option)
+    # Flat, and too large for an iteration to end by exhausting the space.
+    for dtype, solver in product(DTYPES, ("auto", "randomized")):
+        yield Case("gaussian", "large", dtype, solver, count=3)
     for data, dtype, solver in product(
         ("offset", "gaussian", "1e100"), DTYPES, ("auto", "randomized")
     ):
@@ -101,10 +116,14 @@ def cases():
         if shape == "tall" or container == "array":
             yield Case("mixed_units", shape, dtype, container=container, option=option)
     containers = HOST_CONTAINERS + ARRAY_CONTAINERS[1:]
-    for container, data, dtype in product(containers, ("drifting", "flags", "1e9"), DTYPES):
-        yield Case(data, "tall", dtype, container=container)
+    # Each condition lies well inside one rung, so that every BLAS takes the same route.
+    for container, (dtype, steep) in product(containers, zip(DTYPES, ("1e5", "1e9"), strict=True)):
+        for data in ("drifting", "flags", steep):
+            yield Case(data, "tall", dtype, container=container)
     for container, solver in product(HOST_CONTAINERS, SOLVERS):
-        yield Case("flags", "wide", "float64", solver, container, count=5, option="weights")
+        # Wide Dask data has no sample, so rounding decides how many passes find a constant column.
+        data = "ratings" if container == "dask" else "flags"
+        yield Case(data, "wide", "float64", solver, container, count=5, option="weights")
 
 
 @cache
