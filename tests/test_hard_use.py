@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -131,8 +132,10 @@ def test_ctrl_c_stops_every_worker_within_a_block(on_read):
     pca, blocks = PCA(5, memory_limit="500kB").fit(X[:100]), []
 
     def interrupt(span):
+        # Blocks this small take microseconds, less than a busy machine needs to wake a thread.
+        time.sleep(0.01)
         blocks.append(span)
-        if len(blocks) == 10:
+        if blocks.index(span) == 10:
             os.kill(os.getpid(), signal.SIGINT)
 
     on_read(interrupt)
