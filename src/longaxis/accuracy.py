@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from longaxis.dtypes import EPS, EPS64, F32, F64, DType, Host
+from longaxis.dtypes import EPS, EPS64, F32, F64, TINY, DType, Host
 
 DEFAULT_TOL = {F32: 1e-4, F64: 1e-8}
 
@@ -20,7 +20,6 @@ GRAM_ROUNDING = 96.0
 """Rounding of a Gram entry, in ε times its columns' norms. Random rounding would need about 4,
 but on few-valued data, such as flags or repeated rows, every addition rounds the same way."""
 
-_TINY = float(np.finfo(float).tiny)
 _CHUNK_CELLS = 2**17
 
 
@@ -144,7 +143,7 @@ def from_squares(
     leaders = slice(None, -count - 1, -1)
     error = np.maximum(np.sqrt(upper[leaders]) - leading, leading - np.sqrt(lower[leaders]))
     spill, sine = np.empty(count), np.empty(count)
-    roots, divisors = np.sqrt(errors), values + _TINY
+    roots, divisors = np.sqrt(errors), values + TINY
     step = max(1, _CHUNK_CELLS // len(squares))
     for start in range(0, count, step):
         rows = slice(start, min(start + step, count))
@@ -160,7 +159,7 @@ def from_squares(
         turn.flat[start :: len(squares) + 1] = 0.0
         np.maximum.reduce(turn, axis=1, out=sine[rows])
     if residuals is not None:
-        spill += residuals[:count] / (np.maximum(leading, np.sqrt(residuals[:count])) + _TINY)
+        spill += residuals[:count] / (np.maximum(leading, np.sqrt(residuals[:count])) + TINY)
     return Estimate(error, spill, sine)
 
 
@@ -168,5 +167,5 @@ def from_perturbation(values: Host, size: float, count: int) -> Estimate:
     """The estimate for the exact SVD of a matrix that is within `size` of the true one."""
     steps = values[:-1] - values[1:]
     gap = np.minimum(np.append(np.inf, steps), np.append(steps, np.inf))[:count]
-    sine = np.where(gap > 2 * size, size / (gap + _TINY), 1.0)
+    sine = np.where(gap > 2 * size, size / (gap + TINY), 1.0)
     return Estimate(np.full(count, size), np.full(count, size), sine)

@@ -18,6 +18,7 @@ F32: DType = np.dtype("float32")
 F64: DType = np.dtype("float64")
 EPS: dict[DType, float] = {F32: 2.0**-23, F64: 2.0**-52}
 EPS64 = EPS[F64]
+TINY = float(np.finfo(F64).tiny)
 NAMES: dict[DType, str] = {F32: "float32", F64: "float64"}
 
 _FLOAT_EPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": EPS[F32]}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longaxis.dtypes import F32, F64, Array, DType, Host, two_sum
+from longaxis.dtypes import F32, F64, TINY, Array, DType, Host, two_sum
 from longaxis.model import Model
 from longaxis.sources import kernels
 from longaxis.sources.blocks import Block
@@ -20,7 +20,6 @@ a digit when it is subtracted afterwards, and the data is then multiplied where 
 _SMALL_TAIL = 1e-7
 """Under this share of the variance, a residual found by subtracting squares keeps few digits."""
 _FLOAT32_RANGE = 1e12
-_SMALLEST = float(np.finfo(F64).tiny)
 FEW_ENTRIES = 2**14
 
 
@@ -142,7 +141,7 @@ def whitening(model: Model) -> Host:
 
 
 def reciprocal(divisors: Host) -> Host:
-    if np.count_nonzero(divisors < _SMALLEST):
+    if np.count_nonzero(divisors < TINY):
         raise ValueError(
             f"This would divide by {divisors.min():.3g}, which overflows float64. "
             "Multiply X by a constant, and fit again."

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import scipy.sparse
+from scipy.linalg.lapack import dpotrf
 
 from longaxis.backends import products, threads
 from longaxis.backends.base import Backend, Scratch
@@ -210,6 +211,12 @@ class CpuBackend(Backend):
             values, vectors = np.linalg.eigh(matrix)
         # A copy, because BLAS cannot read reversed columns.
         return values[::-1], vectors[:, ::-1].copy()
+
+    def cholesky(self, matrix: Array) -> Array | None:
+        # Twice as fast as NumPy's, which transposes the matrix on the way in and out.
+        with self.factorising(len(matrix) ** 3 / 3):
+            factor, failed = dpotrf(matrix.T)
+        return None if failed or not np.isfinite(factor.diagonal()).all() else factor
 
     def _finite(self, array: Array) -> Array:
         # NumPy raises when LAPACK fails.

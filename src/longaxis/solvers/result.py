@@ -10,14 +10,13 @@ import numpy as np
 
 from longaxis import accuracy
 from longaxis.accuracy import Estimate, Goal
-from longaxis.dtypes import EPS, F64, Array, DType, Host
+from longaxis.dtypes import EPS, F64, TINY, Array, DType, Host
 from longaxis.sources.source import Source
 
 STABLE = 0.75
 """The share of the contract's float64 floor that a QR and a small SVD are taken to use."""
 TYPICAL = 1 / 24
 """Ordinary rounding in a Gram matrix, as a share of the estimate, which covers the worst."""
-_TINY = float(np.finfo(float).tiny)
 
 
 class Step(NamedTuple):
@@ -76,7 +75,7 @@ def conclude(
     estimate = Estimate(error, estimate.spill, estimate.sine + (eps + goal.floor64 / 2))
     level = source.noise_level(vectors[:, :count], goal) + goal.floor64 * values[0]
     allowed = goal.allowed(leading, level)
-    excess = float((np.maximum(error, estimate.spill) / (allowed + _TINY)).max())
+    excess = float((np.maximum(error, estimate.spill) / (allowed + TINY)).max())
     # The floor can hide a whole component, which the rank and T² must tell from noise.
     rank_is_clear = not np.count_nonzero(error > np.maximum(abs(leading - level) / 64, level))
     return Solution(values, vectors, estimate, level, allowed, excess, rank_is_clear, description)

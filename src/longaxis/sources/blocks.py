@@ -95,13 +95,14 @@ class SparseBlock(Block):
         frequent, rare = np.flatnonzero(is_frequent), np.flatnonzero(~is_frequent)
         if not frequent.size:
             return (array.T @ array).toarray()
-        dense, sparse = array[:, frequent].toarray(), array[:, rare]
-        mixed = sparse.T @ dense
-        square = np.block(
-            [[self.backend.cross(dense, dense), mixed.T], [mixed, (sparse.T @ sparse).toarray()]]
-        )
-        order = np.argsort(np.concatenate([frequent, rare]))
-        return square.take(order, axis=0).take(order, axis=1)
+        dense, packed = array[:, frequent].toarray(), array[:, rare]
+        # At full width, so that the products land in place and need no reordering.
+        places = rare.astype(packed.indices.dtype)[packed.indices]
+        sparse = type(array)((packed.data, places, packed.indptr), shape=array.shape)
+        square, mixed = (sparse.T @ sparse).toarray(order="F"), sparse.T @ dense
+        mixed[frequent] = self.backend.cross(dense, dense)
+        square[:, frequent], square[frequent] = mixed, mixed.T
+        return square.T
 
     def sums(self) -> Array:
         backend, array, rows = self.backend, self.array, self.array.shape[0]

@@ -52,7 +52,7 @@ class DaskTable(Table):
     def device(self) -> str:
         return self._device
 
-    def sample(self, rows: int) -> Sample | None:
+    def sample(self) -> Sample | None:
         return self._first[0] if self.shape[0] > self.shape[1] else None
 
     @cached_property
@@ -124,7 +124,7 @@ def _inspect(chunk: Any, open_chunk: Opener) -> tuple[Sample | None, float]:
     table = open_chunk(chunk)
     rows, width = table.shape
     with table.backend.session(0):
-        return table.sample(max(8, min(256, 2**18 // width))), table.entries / (rows * width)
+        return table.sample(), table.entries / (rows * width)
 
 
 def _fold_chunk(job: Pass, open_chunk: Opener, chunk: Any, operands: Parts) -> Parts:

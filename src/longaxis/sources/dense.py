@@ -31,8 +31,8 @@ class DenseTable(LocalTable):
         """A part of the array, where it lies and as it is stored."""
         return self._array[rows, columns]
 
-    def sample(self, rows: int) -> Sample | None:
-        chosen = slice(0, self.shape[0], max(1, self.shape[0] // rows))
+    def sample(self) -> Sample | None:
+        chosen = slice(0, self.shape[0], max(1, self.shape[0] // self.sample_rows))
         return Sample(self._on_host(chosen), chosen)
 
     def load(self, job: Pass, span: slice, scratch: Scratch) -> Block:
@@ -68,9 +68,9 @@ class MaskedTable(DenseTable):
 class DiskTable(DenseTable):
     """An HDF5 or Zarr array, or anything else that gives NumPy arrays when it is sliced."""
 
-    def sample(self, rows: int) -> Sample | None:
+    def sample(self) -> Sample | None:
         # A few runs, because evenly spread rows would decompress every chunk.
-        total, run = self.shape[0], max(1, rows // _SAMPLE_RUNS)
+        total, run = self.shape[0], max(1, self.sample_rows // _SAMPLE_RUNS)
         starts = range(0, total, max(run, -(-total // _SAMPLE_RUNS)))
         runs = tuple(slice(start, min(start + run, total)) for start in starts)
         return Sample(np.concatenate([self._on_host(run) for run in runs]), np.r_[runs])

@@ -78,8 +78,8 @@ class SparseTable(LocalTable):
         flops = dense + rates.sparse * (mixed + sparse) + merging + self._entries * 30 * rates.read
         return flops if flops < length * across * (across + 2 * rates.read) else None
 
-    def sample(self, rows: int) -> Sample | None:
-        total, width = self.shape
+    def sample(self) -> Sample | None:
+        (total, width), rows = self.shape, self.sample_rows
         if total <= width or rows * width > _LARGEST_SAMPLE:
             return None
         chosen = slice(0, min(rows, total))

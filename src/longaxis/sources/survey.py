@@ -17,7 +17,7 @@ from longaxis.sources import kernels
 from longaxis.sources.centring import Centring
 from longaxis.sources.columns import Columns
 from longaxis.sources.gaps import refuse_gaps
-from longaxis.sources.table import Pass, Table
+from longaxis.sources.table import SAMPLE_CELLS, Pass, Table
 from longaxis.sources.weights import Weights
 
 RESCALE = 2.0**600
@@ -27,7 +27,6 @@ _SMALLEST_SQUARE = {F32: 1e-24, F64: 1e-280}
 """Under this mean square, underflow may have cost a column digits."""
 _NEGLIGIBLE_BESIDE = {F32: 1e-3, F64: 1e-137}
 """Beside a column with this deviation, what underflows is below even float64's rounding."""
-_SAMPLE_CELLS = 2**18
 _RECENTRINGS = 3
 
 
@@ -107,7 +106,7 @@ class Survey:
 
     def _guess_shift(self) -> None:
         table = self.table
-        sample = table.sample(max(8, min(256, _SAMPLE_CELLS // table.shape[1])))
+        sample = table.sample()
         if sample is None:
             return
         values = sample.values
@@ -128,7 +127,7 @@ class Survey:
         if np.count_nonzero(np.isfinite(mean)) < len(mean):
             self._require_finite()
             mean = np.where(np.isfinite(mean), mean, 0.0)
-        if table.entries <= _SAMPLE_CELLS and not table.sparse:
+        if table.entries <= SAMPLE_CELLS and not table.sparse:
             self.centring = self.centring.shifted_to(mean, 0.0, table.stored)
             return
         values -= offset

@@ -20,6 +20,7 @@ from longaxis.sources.layout import Layout
 
 T = TypeVar("T")
 
+SAMPLE_CELLS = 2**18
 _WORTH_A_WORKER = 2e7
 """Flops for which starting a thread pays."""
 _WORKING_MEMORY = 2**29
@@ -90,8 +91,12 @@ class Table(ABC):
         return None
 
     @abstractmethod
-    def sample(self, rows: int) -> Sample | None:
-        """About this many rows, to guess a shift from. None if they are not cheap."""
+    def sample(self) -> Sample | None:
+        """About `sample_rows` rows, to guess a shift from. None if they are not cheap."""
+
+    @property
+    def sample_rows(self) -> int:
+        return max(8, min(256, SAMPLE_CELLS // self.shape[1]))
 
     def deliver(self, result: Array) -> Array:
         """A result of `map`, in the library and on the device of the input."""
