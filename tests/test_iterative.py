@@ -69,6 +69,14 @@ def test_auto_iterates_on_large_matrices_and_leaves_when_the_spectrum_is_flat():
     assert report.solver == "covariance_eigh"
 
 
+@pytest.mark.parametrize("count", [75, 150])
+def test_a_large_basis_that_has_nearly_converged_is_kept(count):
+    X = np.random.default_rng(0).standard_normal((1500, 1500)) * np.arange(1, 1501) ** -0.5
+    pca = PCA(count).fit(X)
+    assert "leading eigenpairs only" in pca.report_.reason
+    check_fit(pca, X)
+
+
 def test_the_seed_changes_only_rounding():
     X = problems.falling(500, 300)
     seeds = [None, None, 1, np.random.RandomState(0), np.random.default_rng(0)]

@@ -21,6 +21,8 @@ _SQUARE_MATRICES = {"covariance_eigh": 5, "covariance_svd": 8, "refined": 10, "f
 """The size x size float64 matrices that each direct method holds at its peak."""
 _ALWAYS_DIRECT = 128
 _RISK = 1.25
+_SLOW = 2.0
+"""Once an iteration has given up, the next one is expected to take this much longer too."""
 
 
 class Problem(NamedTuple):
@@ -101,13 +103,14 @@ class _Costs:
             rival = self.full()
         # An iteration's cost is a guess, and a wrong one is paid for twice.
         if _RISK * self.krylov(ladder[0]) < rival:
-            return self.iterative(ladder, rival) + direct
+            return self.iterative(ladder, rival) + self.direct(ladder, _SLOW)
         return direct
 
-    def direct(self, ladder: list[DType]) -> list[Step]:
+    def direct(self, ladder: list[DType], slowness: float = 1.0) -> list[Step]:
         if not _can_pass(F64, self.goal):
             return [Step("full")]
-        steps = [self.covariance(dtype) for dtype in (ladder if self.float32_pays() else [F64])]
+        precisions = ladder if self.float32_pays() else [F64]
+        steps = [self.covariance(dtype, slowness) for dtype in precisions]
         if steps[-1].width:
             sweeps = self.refinement() / self.sweep()
             if self.memory(Step("refined")) > self.problem.memory:
@@ -127,9 +130,9 @@ class _Costs:
         wasted = self.gram(F32) + min(self.eigh(p.size), self.krylov(None))
         return (1 - failure) * (self.gram(F64) - self.gram(F32)) >= failure * wasted
 
-    def covariance(self, dtype: DType) -> Step:
+    def covariance(self, dtype: DType, slowness: float = 1.0) -> Step:
         size, step = self.problem.size, Step("covariance_eigh", dtype)
-        if size <= _ALWAYS_DIRECT or self.krylov(None) >= self.eigh(size):
+        if size <= _ALWAYS_DIRECT or slowness * self.krylov(None) >= self.eigh(size):
             return step
         patience = self.steps(None) * self.eigh(size) / self.krylov(None)
         return step._replace(

@@ -21,6 +21,8 @@ _FIRST_CHECK = 3
 """Before this step, a lone large value can hide behind a flat spectrum with small residuals."""
 _LOOSEST = 1e-3
 """So can it under a loose `tol`, so residuals always fall to this share of their value."""
+_NEAR, _FEW_STEPS = 100.0, 3
+"""Residuals within this factor of their goal reach it in about this many steps."""
 _MOST_STEPS = 2000
 
 
@@ -78,8 +80,9 @@ def iterate(
         too_large = 16 * source.size * lanczos.dimension > source.backend.budget()
         # What is spent is spent. Forecasts run high, since convergence speeds up.
         is_dearer = min(remaining / 2, 2 * steps) > step.patience or steps > 2 * step.patience + 2
-        # On a Gram matrix, a basis this large costs as much to test as the matrix to decompose.
-        is_dearer |= on_gram is not None and 3 * lanczos.dimension > source.size and remaining > 2
+        # On a Gram matrix, a few tests of a basis this large cost as much as decomposing it whole.
+        is_large = on_gram is not None and 3 * lanczos.dimension > source.size
+        is_dearer |= is_large and remaining > _FEW_STEPS
         if is_dearer or steps > _MOST_STEPS or too_large:
             solution.gave_up = True
             return solution
@@ -155,9 +158,10 @@ def _may_hide_repeats(solution: Solution, width: int) -> bool:
 
 
 def _steps_remaining(history: list[tuple[int, float]]) -> float:
-    if len(history) < 2 or not history[-1][1] < history[-2][1] < math.inf:
-        return history[-1][0] / 2
-    (then, was), (now, distance) = history[-2:]
+    now, distance = history[-1]
+    if len(history) < 2 or not distance < history[-2][1] < math.inf:
+        return min(now / 2, _FEW_STEPS) if distance < _NEAR else now / 2
+    then, was = history[-2]
     return math.log(max(distance, 1.0)) / math.log(was / distance) * (now - then)
 
 
