@@ -207,7 +207,8 @@ class CpuBackend(Backend):
             return np.linalg.qr(matrices, mode="r")
 
     def eigh(self, matrix: Array) -> tuple[Host, Array]:
-        with self.factorising(10 * len(matrix) ** 3):
+        # It scales poorly, so only a tenth of its flops count toward waking threads.
+        with self.factorising(len(matrix) ** 3):
             values, vectors = np.linalg.eigh(matrix)
         # A copy, because BLAS cannot read reversed columns.
         return values[::-1], vectors[:, ::-1].copy()
