@@ -17,8 +17,8 @@ from bench.worker import describe
 PEER_CAP, LONG_CAP = 12.0, 120.0
 HOPELESS = 2.0
 """A peer this many times slower than the best accurate one gets no more time."""
-START_UP = 1.0
-"""The seconds that a first call may spend on loading libraries."""
+START_UP = 3.0
+"""The seconds that a first call may spend on loading libraries and on touching new memory."""
 ENOUGH = 5.0
 """The seconds of timed calls after which a peer gets no further turn."""
 
