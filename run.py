@@ -4,6 +4,7 @@ python run.py example [NAME]   a script from examples/, by default quickstart
 python run.py test [ARGS]      the tests and the numerical regression grid
 python run.py lint             ruff on everything, and mypy on src/
 python run.py bench [ARGS]     the benchmark against the peers
+python run.py install EXTRA    only install an extra, such as test-frameworks
 """
 
 import subprocess
@@ -23,12 +24,14 @@ def python(*arguments):
 
 
 def main(task="", *arguments):
-    if task not in EXTRAS:
+    extras = ",".join(arguments) if task == "install" else EXTRAS.get(task)
+    if not extras:
         sys.exit(__doc__)
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True)
-    print(f"Installing what '{task}' needs into {ENVIRONMENT.name} ...", flush=True)
-    python("-m", "pip", "install", "--quiet", "--editable", f".[{EXTRAS[task]}]")
+    print(f"Installing .[{extras}] into {ENVIRONMENT.name} ...", flush=True)
+    # On some platforms the newest releases have no wheel, and would need a compiler.
+    python("-m", "pip", "install", "--quiet", "--prefer-binary", "--editable", f".[{extras}]")
     if task == "example":
         python(f"examples/{arguments[0] if arguments else 'quickstart'}.py")
     elif task == "test":
@@ -37,7 +40,7 @@ def main(task="", *arguments):
         python("-m", "ruff", "check")
         python("-m", "ruff", "format", "--check")
         python("-m", "mypy")
-    else:
+    elif task == "bench":
         python("-m", "bench", *arguments)
 
 

@@ -21,20 +21,22 @@ def parse():
         epilog=f"Inputs and truths are kept in ${cache.VARIABLE}, or ~/.cache/longaxis-bench.",
     )
     add = parser.add_argument
-    add("--quick", action="store_true", help="tiny inputs, for errors only; every CPU suite")
+    add("--quick", action="store_true", help="tiny generated inputs, for errors only")
     add("--gpu", action="store_true", help="the GPU suite; fails without a card")
     names = [name for name in SUITES if name != "gpu"]
-    add("--suite", nargs="+", action="extend", choices=names, help="default: goals")
+    add("--suite", nargs="+", action="extend", choices=names, help="default: real")
     add("-k", default="", metavar="EXPR", help="choose cases by name, as in pytest")
     add("--peers", choices=("all", "default", "none"), default="all")
     add("--output", type=Path, default=Path("build/bench"), metavar="DIR")
     add("--seconds", type=float, help=f"start nothing after this long; {GPU_SECONDS} with --gpu")
+    add("--prepare", action="store_true", help="only cache the inputs and their truths")
     add("--report", type=Path, metavar="FILE", help="only redraw the table and chart of this JSON")
     options = parser.parse_args()
     if options.gpu:
         options.suite = ["gpu", *(options.suite or [])]
         options.seconds = options.seconds or GPU_SECONDS
-    options.suite = list(dict.fromkeys(options.suite or (names if options.quick else ["goals"])))
+    usual = [name for name in names if name != "unseen"] if options.quick else ["real"]
+    options.suite = list(dict.fromkeys(options.suite or usual))
     return options
 
 
@@ -47,6 +49,21 @@ def report(path):
     chart.draw(results, path.with_suffix(".png"))
     print(text.partition("## Other contenders")[0])
     print(f"All contenders: {path.with_suffix('.md')}, with the .json and .png beside it.")
+
+
+def prepare(suites):
+    from bench.real.packages import UnavailableError
+    from bench.truth import truth_for
+
+    for suite in suites:
+        cases, ready = list(SUITES[suite]()), 0
+        for case in cases:
+            try:
+                truth_for(case)
+                ready += 1
+            except UnavailableError as reason:
+                print(f"{case.label}: {reason}")
+        print(f"{suite}: {ready} of {len(cases)} cases are ready.", flush=True)
 
 
 def require_card():
@@ -71,7 +88,9 @@ def measure(options):
     name = "-".join(["quick"] if options.quick else options.suite)
     run = Run(options, options.output / f"{name}.json")
     arguments = ["-c", str(HERE / "pytest.ini"), str(HERE / "measure.py"), "-k", options.k]
-    status = pytest.main(arguments, plugins=[run])
+    # Other packages' plugins would load their libraries into this process.
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    status = pytest.main([*arguments, "-p", "pytest_benchmark.plugin"], plugins=[run])
     if run.records:
         report(run.path)
     return status
@@ -79,9 +98,14 @@ def measure(options):
 
 def main():
     options = parse()
+    # A console's code page may lack the tables' symbols.
+    sys.stdout.reconfigure(errors="replace")
     if options.report:
         return report(options.report)
-    with tempfile.TemporaryDirectory() as folder:
+    if options.prepare:
+        return prepare(options.suite)
+    # Windows cannot delete a file that is still mapped.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         if options.quick:
             os.environ[cache.VARIABLE] = folder
         return measure(options)

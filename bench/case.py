@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field, replace
 
 SKLEARN = "scikit-learn"
+ONE_SHOT = "longaxis in one call"
+"""What a stream is measured against."""
 GPU = " (GPU)"
 """Ends the name of a contender that works on the card."""
-REAL = ("fashion", "gpt2")
+GENERATED = ("harmonic", "flat", "steep", "deficient", "sparse")
 FITS = ("fit", "fit_transform", "partial_fit", "svd")
 
 
@@ -14,11 +16,18 @@ class Data:
     rows: int
     columns: int
     dtype: str = "float32"
+    """Or "mixed", for a frame whose columns keep their own types."""
     kind: str = "harmonic"
-    """A spectrum of `inputs.SPECTRA`, "sparse", or one of `REAL`."""
+    """A spectrum of `inputs.SPECTRA`, "sparse", or the name of a loader in `bench.real`."""
     density: float = 0.0
     on_card: bool = False
     """Generated on the GPU whenever it is needed, and never stored."""
+    container: str = "array"
+    """Or "csr", or "frame" for pandas."""
+
+    @property
+    def real(self):
+        return self.kind not in GENERATED
 
 
 @dataclass(frozen=True)
@@ -34,8 +43,10 @@ class Case:
     default: str | None = SKLEARN
     peers: tuple[str, ...] = ()
     goal: float | None = None
-    """The wanted speed-up over `default`, or without one over the fastest accurate peer."""
+    """The wanted speed-up over the fastest accurate peer, or over `goal_against`."""
+    goal_against: str | None = None
     goal_seconds: float | None = None
+    in_mean: bool = True
 
     @property
     def label(self):
@@ -66,8 +77,13 @@ class Case:
         return "longaxis" + GPU if self.data.on_card else "longaxis"
 
     def shrunk(self):
-        """The same case at a size that only shows errors."""
-        rows, columns = self.data.rows, self.data.columns
+        """The same case on a generated input of a size that only shows errors."""
+        data = self.data
+        rows, columns = data.rows, data.columns
         rows, columns = (40, 160) if rows < columns else (min(rows, 600), min(columns, 40))
-        data = replace(self.data, rows=rows, columns=columns, density=self.data.density and 0.2)
+        data = replace(data, rows=rows, columns=columns)
+        if data.container == "csr":
+            data = replace(data, kind="sparse", density=0.2)
+        elif data.real:
+            data = replace(data, kind="harmonic")
         return replace(self, data=data, components=self.components and min(self.components, 5))

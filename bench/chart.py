@@ -16,7 +16,7 @@ def draw(results, path):
     cases = [
         case for case in results["cases"] if "skipped" not in case and case["call"] != "import"
     ]
-    main = [c for suite in ("gpu", "goals") for c in cases if c["suite"] == suite]
+    main = [c for suite in ("gpu", "real", "goals") for c in cases if c["suite"] == suite]
     cases = [c for c in main if c["suite"] == main[0]["suite"]] or cases
     series = {
         label: (colour, [case["contenders"].get(name(case), {}) for case in cases])

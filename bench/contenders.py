@@ -3,19 +3,19 @@
 Optional libraries are imported here, untimed, so that a missing one affects only its own row.
 """
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import scipy.sparse.linalg
 import sklearn
 from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-import longaxis.estimator
+import longaxis
 from bench import inputs
-from bench.case import GPU, SKLEARN
+from bench.case import GPU, ONE_SHOT, SKLEARN
 from bench.jobs import Job, NotApplicableError, decomposition, estimator_job, importing
+from bench.preparation import Prepared, prepared
 
 WIDEST_COVARIANCE = 10_000
 
@@ -51,6 +51,10 @@ def _longaxis(case, X, gpu, solver="auto"):
     return estimator_job(partial(longaxis.PCA, case.components, **options), case, X)
 
 
+def _one_shot(case, X, gpu):
+    return _longaxis(replace(case, call="fit"), X, gpu)
+
+
 def _upload_first(case, X, gpu):
     def run():
         return longaxis.PCA(case.components).fit(_placed(X, gpu))
@@ -69,21 +73,16 @@ def _sklearn(case, X, gpu, solver="auto"):
     if gpu:
         sklearn.set_config(array_api_dispatch=True)
         options["power_iteration_normalizer"] = "QR"  # LU is not in the array API.
-    make = partial(PCA, case.components, random_state=0, **options)
-    if case.options.get("scale"):
-        # StandardScaler divides by n, where the truth has n − 1.
-        job = estimator_job(lambda: make_pipeline(StandardScaler(), make()), case, X)
-        return job._replace(answer=partial(_rescaled, job.answer, np.sqrt(1 - 1 / len(X))))
-    return estimator_job(make, case, X)
-
-
-def _rescaled(answer_of, factor, result):
-    answer = answer_of(result)
-    return {**answer, "values": answer["values"] * factor}
+    # A scaled input is already a copy.
+    options["copy"] = not case.options.get("scale")
+    return _estimator(partial(PCA, random_state=0, **options), case, X, gpu)
 
 
 def _estimator(kind, case, X, gpu):
-    return estimator_job(partial(kind, n_components=case.components), case, X)
+    make = partial(kind, n_components=case.components)
+    if case.options.get("scale") or case.data.container == "frame":
+        make = partial(Prepared, make, case)
+    return estimator_job(make, case, X)
 
 
 def _intelex(case, X, gpu):
@@ -136,15 +135,15 @@ def _faiss(case, X, gpu):
 def _torch(case, X, gpu, setting="default"):
     import torch
 
-    k = case.count
+    k, centre = case.count, not case.options.get("scale")
 
     def run():
-        A = torch.from_dlpack(X).to(getattr(torch, case.precision))
+        A = torch.from_dlpack(prepared(X, case)).to(getattr(torch, case.precision))
         if setting == "svd":
             U, S, Vh = torch.linalg.svd(A - A.mean(0), full_matrices=False)
         else:
             q, niter = (min(2 * k + 10, *X.shape), 7) if setting == "thorough" else (k, 2)
-            U, S, V = torch.pca_lowrank(A, q, niter=niter)
+            U, S, V = torch.pca_lowrank(A, q, center=centre, niter=niter)
             Vh = V.T
         return S[:k], Vh[:k], *([U[:, :k] * S[:k]] if case.call == "fit_transform" else [])
 
@@ -195,6 +194,7 @@ def _numpy_lstsq(case, X, gpu):
 
 CONTENDERS = {
     "longaxis": _longaxis,
+    ONE_SHOT: _one_shot,
     "upload, then longaxis": _upload_first,
     SKLEARN: _sklearn,
     "IncrementalPCA": partial(_estimator, IncrementalPCA),

@@ -7,7 +7,7 @@ from contextlib import suppress
 import scipy.sparse
 
 from bench import card, inputs
-from bench.case import GPU, SKLEARN
+from bench.case import GPU, ONE_SHOT, SKLEARN
 from bench.jobs import HEAD
 from bench.process import Process, StoppedError
 from bench.truth import truth_for
@@ -19,6 +19,10 @@ HOPELESS = 2.0
 """A peer this many times slower than the best accurate one gets no more time."""
 START_UP = 3.0
 """The seconds that a first call may spend on loading libraries and on touching new memory."""
+COLD = 0.5
+"""What is left of those when the libraries are loaded, and the kernel's time is not counted."""
+LIGHTER = {"torch.pca_lowrank thorough": "torch.pca_lowrank"}
+"""Each key does all the work of its value, and more."""
 ENOUGH = 5.0
 """The seconds of timed calls after which a peer gets no further turn."""
 
@@ -31,12 +35,12 @@ class Contest:
             name: {"device": "gpu" if name.endswith(GPU) else "cpu", "status": "ok", "times": []}
             for name in (case.subject, *peers)
         }
-        self.active, self.loaded = set(self.entries), set()
+        self.active, self.loaded, self.too_slow = set(self.entries), set(), set()
         self.truth = truth_for(case)
         self._describe_input()
 
     def _describe_input(self):
-        X = inputs.load(self.case.data, mapped=True)
+        X = inputs.numbers(self.case.data)
         if scipy.sparse.issparse(X):
             self.head, self.elements = X[:HEAD].toarray(), X.nnz
             self.bytes = X.data.nbytes + X.indices.nbytes + X.indptr.nbytes
@@ -61,6 +65,8 @@ class Contest:
         except StoppedError as stop:
             if not entry["times"]:
                 entry["status"], entry["note"] = stop.args
+                if entry["status"] == "capped":
+                    self.too_slow.add(name)
             self._release(name)
         else:
             if len(entry["times"]) == self.rounds or not self._deserves_more(name, entry):
@@ -75,19 +81,39 @@ class Contest:
         if name != self.case.subject and time.monotonic() > self.deadline:
             raise StoppedError("skipped", "the run's time was up")
         if name not in self.loaded:
-            if name == f"{SKLEARN} {self.entries.get(SKLEARN, {}).get('route')}":
-                raise StoppedError("not applicable", "the same as the default")
-            self.loaded.add(name)
-            process.ask("prepare", self.case, cap=LONG_CAP)
-            seconds, on_card = process.ask("first", cap=self._cap(name), interval=0.005)
-            entry["peak_bytes"] = process.peak if on_card is None else on_card
-            self._judge(entry, process.ask("answer", cap=LONG_CAP))
+            seconds = self._first_call(name, entry, process)
         # The first call is cold, and shares the cores with the sampling of its memory.
-        if self.window:
+        if self.window and "cold" not in entry:
             seconds = process.ask("repeat", self.window, cap=self._cap(name) + self.window)
+            if seconds > HOPELESS * self._time_to_beat():
+                self.too_slow.add(name)
         entry["times"].append(seconds)
         if self.window:
             process.ask("settle", cap=PEER_CAP)
+
+    def _first_call(self, name, entry, process):
+        if name == f"{SKLEARN} {self.entries.get(SKLEARN, {}).get('route')}":
+            raise StoppedError("not applicable", "the same as the default")
+        if LIGHTER.get(name) in self.too_slow:
+            raise StoppedError("skipped", "too slow even with its default settings")
+        may_cut = self.window and not (self.case.data.on_card or self._always_timed(name))
+        hopeless, fresh = HOPELESS * self._time_to_beat() + COLD, process.child is None
+        self.loaded.add(name)
+        process.ask("prepare", self.case, cap=LONG_CAP)
+        # Only scikit-learn is sure to have nothing left to load or compile.
+        work_cap = hopeless if may_cut and name.startswith(f"{SKLEARN} ") else math.inf
+        seconds, on_card = process.ask(
+            "first", cap=self._cap(name), work_cap=work_cap, interval=0.005
+        )
+        entry["peak_bytes"], work = process.peak if on_card is None else on_card, process.work
+        self._judge(entry, process.ask("answer", cap=LONG_CAP))
+        # A new process, or longaxis, may have spent the time on loading or compiling.
+        if may_cut and work > hopeless and not (fresh or name.startswith("longaxis")):
+            self.too_slow.add(name)
+        # Such a time is in no ratio, so it is not worth a second long wait.
+        if may_cut and seconds > COLD and (name in self.too_slow or not entry["accurate"]):
+            entry["cold"] = True
+        return seconds
 
     def _judge(self, entry, answer):
         try:
@@ -98,29 +124,37 @@ class Contest:
         entry.update({key: answer[key] for key in ("route", "passes") if key in answer})
         entry.update(errors=errors, accurate=max(errors.values(), default=0) <= 1)
 
-    def _best_peer(self):
-        peers = [entry for name, entry in self.entries.items() if is_peer(name, self.case)]
+    def _always_timed(self, name):
+        case = self.case
+        return name in (case.subject, case.default, case.goal_against, "longaxis")
+
+    def _time_to_beat(self):
+        rivals = [entry for name, entry in self.entries.items() if is_peer(name, self.case)]
         return min(
-            (min(e["times"]) for e in peers if e["times"] and e["accurate"]), default=math.inf
+            (min(e["times"]) for e in rivals if e["times"] and e["accurate"]), default=math.inf
         )
 
     def _cap(self, name):
         if name == self.case.subject:
             return LONG_CAP
-        if name in (self.case.default, SKLEARN, "longaxis"):
+        if name == SKLEARN or self._always_timed(name):
             cap = 2 * PEER_CAP if self.case.data.on_card else LONG_CAP
         elif self.case.data.on_card or not self.window:
             # Here the first call is mostly start-up, and says little about the speed.
             cap = PEER_CAP
+        elif name.startswith("longaxis "):
+            # A forced solver has `auto` to beat too, and may first have kernels to compile.
+            best = min([self._time_to_beat(), *self.entries[self.case.subject]["times"]])
+            cap = min(PEER_CAP, HOPELESS * best + 2 * START_UP)
         else:
-            cap = min(PEER_CAP, HOPELESS * self._best_peer() + START_UP)
+            cap = min(PEER_CAP, HOPELESS * self._time_to_beat() + START_UP)
         return min(cap, max(self.deadline - time.monotonic(), START_UP))
 
     def _deserves_more(self, name, entry):
         if name == self.case.subject:
             return True
-        in_reach = entry["accurate"] and min(entry["times"]) <= HOPELESS * self._best_peer()
-        return sum(entry["times"]) < ENOUGH and (in_reach or name == self.case.default)
+        in_reach = entry["accurate"] and min(entry["times"]) <= HOPELESS * self._time_to_beat()
+        return sum(entry["times"]) < ENOUGH and (in_reach or self._always_timed(name))
 
     def _release(self, name):
         self.active.discard(name)
@@ -130,5 +164,5 @@ class Contest:
 
 
 def is_peer(name, case):
-    """longaxis on the CPU, shown beside a GPU run, is not one."""
-    return name not in (case.subject, "longaxis")
+    """longaxis beside its own GPU run or stream is not one."""
+    return name not in (case.subject, "longaxis", ONE_SHOT)

@@ -28,7 +28,7 @@ def present(case, name, stack):
         case "torch":
             return import_module("torch").from_numpy(X)
         case "dask":
-            module = "dask_ml.decomposition" if name.startswith("dask-ml") else "longaxis.engine"
+            module = "dask_ml.decomposition" if name.startswith("dask-ml") else "longaxis"
             return _on_cluster(X, module, stack)
     return inputs.host(X) if case.data.on_card else X
 
@@ -39,7 +39,7 @@ def batches(X):
 
 
 def _on_cluster(X, module, stack):
-    """X in the workers' memory, and `module` imported there, so that neither is timed."""
+    """X in the workers' memory, and `module`'s PCA imported there, so that neither is timed."""
     import_module(module)
     import dask.array as da
     from distributed import Client, LocalCluster, wait
@@ -54,7 +54,7 @@ def _on_cluster(X, module, stack):
         silence_logs=50,
     )
     client = stack.enter_context(Client(stack.enter_context(cluster)))
-    client.run(lambda: import_module(module).__name__)
+    client.run(lambda: import_module(module).PCA.__name__)
     parts = np.array_split(X, DASK_CHUNKS if X.size > 1e6 else DASK_WORKERS)
     chunks = [
         da.from_delayed(client.scatter(np.array(part), [worker], hash=False), part.shape, X.dtype)

@@ -1,13 +1,12 @@
-"""Seeded inputs, and the two real ones."""
+"""Seeded and real inputs, by way of the cache."""
 
-import gzip
-import os
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import scipy.sparse
 
+from bench import real
 from bench.cache import cached
 
 SPECTRA = {
@@ -16,10 +15,6 @@ SPECTRA = {
     "steep": lambda r: np.geomspace(1, 1e-9, r),
     "deficient": lambda r: np.arange(1, r + 1) ** -0.5 * (np.arange(r) < r // 4),
 }
-
-
-class UnavailableError(Exception):
-    """A real data set is not on this machine."""
 
 
 def array_module(on_card):
@@ -43,9 +38,19 @@ def load(data, mapped=False):
     if data.on_card:
         xp = array_module(True)
         return _fill(xp.empty((data.rows, data.columns), data.dtype), data.kind, xp)
-    if data.kind == "sparse":
+    if data.container == "frame":
+        import pandas as pd
+
+        return pd.read_parquet(cached(data, ".parquet", partial(_write_frame, data)))
+    if data.container == "csr":
         return scipy.sparse.load_npz(cached(data, ".npz", partial(_write_sparse, data)))
     return np.load(cached(data, ".npy", partial(_write_dense, data)), "r" if mapped else None)
+
+
+def numbers(data):
+    """The input as an array or a sparse matrix, for whatever is not timed."""
+    X = load(data, mapped=True)
+    return X.to_numpy(float) if data.container == "frame" else X
 
 
 def weights_for(X):
@@ -58,11 +63,27 @@ def targets_for(X):
 
 
 def _write_dense(data, path):
-    if data.kind in SPECTRA:
+    if data.real:
+        np.save(path, real.read(data).astype(data.dtype))
+    else:
         X = np.lib.format.open_memmap(path, "w+", data.dtype, (data.rows, data.columns))
         _fill(X, data.kind, np).flush()
+
+
+def _write_frame(data, path):
+    import pandas as pd
+
+    if data.real:
+        frame = real.read(data)
     else:
-        np.save(path, {"fashion": _fashion, "gpt2": _gpt2}[data.kind]().astype(data.dtype))
+        X = load(replace(data, dtype="int64", container="array"))
+        frame = pd.DataFrame({f"x{j}": x / 8 if j % 2 else x for j, x in enumerate(X.T)})
+    frame.to_parquet(path)
+
+
+def _write_sparse(data, path):
+    X = real.read(data).astype(data.dtype) if data.real else _counts(data)
+    scipy.sparse.save_npz(path, X, compressed=False)
 
 
 def _fill(X, kind, xp):
@@ -81,7 +102,7 @@ def _fill(X, kind, xp):
     return X
 
 
-def _write_sparse(data, path, clusters=64):
+def _counts(data, clusters=64):
     """Counts as in text: columns of skewed popularity, and groups of rows with their favourites."""
     random, width = np.random.default_rng(0), data.columns
     popularity = random.permutation(np.arange(10, width + 10) ** -0.8)
@@ -96,30 +117,4 @@ def _write_sparse(data, path, clusters=64):
         values = random.geometric(0.5, len(where)).astype(data.dtype)
         starts = np.append(0, np.cumsum(counts))
         parts.append(scipy.sparse.csc_matrix((values, where, starts), (rows, width)).tocsr())
-    X = scipy.sparse.vstack(parts, "csr")[random.permutation(data.rows)]
-    scipy.sparse.save_npz(path, X, compressed=False)
-
-
-def _fashion():
-    folder = os.environ.get("FASHION_MNIST_DIR", "/usr/share/datasets/fashion-mnist")
-    path = Path(folder, "train-images-idx3-ubyte.gz")
-    if not path.exists():
-        raise UnavailableError(
-            f"Install Debian's dataset-fashion-mnist, or set FASHION_MNIST_DIR to the folder "
-            f"that holds {path.name}."
-        )
-    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16).reshape(-1, 784)
-
-
-def _gpt2():
-    try:
-        from huggingface_hub import hf_hub_download
-        from safetensors import safe_open
-
-        path = hf_hub_download("openai-community/gpt2", "model.safetensors")
-    except Exception as error:
-        raise UnavailableError(
-            f"GPT-2 needs the bench extra and a download ({type(error).__name__})."
-        ) from error
-    with safe_open(path, "numpy") as file:
-        return file.get_tensor("wte.weight")
+    return scipy.sparse.vstack(parts, "csr")[random.permutation(data.rows)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from bench import forms, inputs
 from bench.inputs import host
+from bench.preparation import Prepared
 
 HEAD = 256
 """The rows whose scores are checked."""
@@ -50,7 +51,7 @@ def estimator_job(make, case, X):
         return (model.fit_transform if case.call == "fit_transform" else model.fit)(X, **weights)
 
     def answer(result):
-        pca = model[-1] if hasattr(model, "steps") else model
+        pca = model.estimator if isinstance(model, Prepared) else model
         scores = result if case.call in ("fit_transform", "transform", "transform_row") else None
         return {**decomposition(pca.singular_values_, pca.components_, scores), **_route(pca)}
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench.inputs import UnavailableError
+from bench.real.packages import UnavailableError
 from bench.results import record_of
 
 _times = []

@@ -8,6 +8,8 @@ from bench.contest import is_peer
 from bench.limit import limit_of
 from bench.suites import OVERALL_GOALS
 
+FIELDS = ("call", "components", "subject", "default", "goal", "goal_against", "in_mean")
+
 
 def record_of(contest, limits):
     case, entries = contest.case, contest.entries
@@ -22,7 +24,7 @@ def record_of(contest, limits):
             entry["limit"] = {**limit, "share": limit["seconds"] / seconds}
     record = {
         "data": asdict(case.data),
-        **{key: getattr(case, key) for key in ("call", "components", "subject", "default", "goal")},
+        **{key: getattr(case, key) for key in FIELDS},
         "contenders": entries,
     }
     if case.subject not in timed:
@@ -34,9 +36,9 @@ def record_of(contest, limits):
     if accurate:
         record["fastest_accurate"] = best = min(accurate, key=accurate.get)
         record["against_accurate"] = accurate[best] / own["seconds"]
-    ratio = record.get("against_default" if case.default else "against_accurate")
-    if case.goal and ratio:
-        record["goal_met"] = ratio >= case.goal and own["accurate"]
+    if case.goal and (rival := case.goal_against or record.get("fastest_accurate")) in timed:
+        record["against_goal"] = timed[rival]["seconds"] / own["seconds"]
+        record["goal_met"] = record["against_goal"] >= case.goal and own["accurate"]
     if case.goal_seconds:
         record["goal_seconds"] = case.goal_seconds
     return record
@@ -46,13 +48,16 @@ def summary_of(records):
     """For each suite and ratio: the geometric mean, the worst, and how many cases have it."""
     summary = {}
     for suite in dict.fromkeys(record["suite"] for record in records):
-        for key, goal in OVERALL_GOALS.items():
-            if ratios := [r[key] for r in records if r["suite"] == suite and key in r]:
+        counted = [r for r in records if r["suite"] == suite and r.get("in_mean", True)]
+        for key in ("against_accurate", "against_default"):
+            if ratios := {r["name"]: r[key] for r in counted if key in r}:
                 summary.setdefault(suite, {})[key] = {
-                    "geometric_mean": geometric_mean(ratios),
-                    "worst": min(ratios),
+                    "geometric_mean": geometric_mean(ratios.values()),
+                    "worst": min(ratios.values()),
+                    "worst_case": min(ratios, key=ratios.get),
                     "cases": len(ratios),
-                    "goal": goal if suite == "goals" else None,
+                    "of": len(counted),
+                    **OVERALL_GOALS.get(suite, {}).get(key, {}),
                 }
     return summary
 

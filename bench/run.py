@@ -3,13 +3,13 @@
 import datetime
 import math
 import time
+from importlib.util import find_spec
 
 import pytest
 
 from bench import machine, results
-from bench.case import REAL
 from bench.contest import Contest
-from bench.inputs import UnavailableError
+from bench.real.packages import UnavailableError
 from bench.suites import SUITES
 
 ROUNDS, WINDOW = 3, 0.15
@@ -46,8 +46,8 @@ class Run:
         quick, left = self.options.quick, self.deadline - time.monotonic()
         if left < 0:
             raise UnavailableError("The run's time was up.")
-        if quick and case.data.kind in REAL:
-            raise UnavailableError("The quick mode uses no real data.")
+        if case.form == "torch" and find_spec("torch") is None:
+            raise UnavailableError("Install the bench extra: torch is missing.")
         if case.data.on_card:
             # Slow baselines must not use up the time of the later cases.
             left /= self.total - len(self.records)

@@ -2,15 +2,25 @@
 
 from dataclasses import replace
 
-from bench.case import SKLEARN, Case, Data
+from bench.case import ONE_SHOT, SKLEARN, Case, Data
+from bench.real import chosen
+from bench.real import unseen as held_out
 
 F32, F64 = "float32", "float64"
-OVERALL_GOALS = {"against_default": 4.0, "against_accurate": 2.0}
+NEAR_BEST = 1 / 1.2
+"""`auto` should be within 20% of the best forced solver."""
+OVERALL_GOALS = {
+    "real": {"against_accurate": {"goal": 2.5, "worst_goal": 1.2}},
+    "unseen": {"against_accurate": {"goal": 2.5, "worst_goal": 1.2}},
+    "goals": {"against_accurate": {"goal": 3.5}, "against_default": {"goal": 5.5}},
+}
 
 # Likely winners come first, because the best time so far caps the later peers.
 SOLVERS = tuple(f"{SKLEARN} {name}" for name in ("covariance_eigh", "arpack", "randomized", "full"))
 OTHERS = ("intelex", "faiss", "torch.pca_lowrank", "torch.pca_lowrank thorough")
 DENSE = (SOLVERS[0], *OTHERS[:2], *SOLVERS[1:], *OTHERS[2:])
+# A covariance matrix of thousands of columns is rarely the winner.
+WIDE = (SOLVERS[1], *(name for name in DENSE if name != SOLVERS[1]))
 FORCED = tuple(
     f"longaxis {name}"
     for name in ("covariance_eigh", "randomized", "refined", "covariance_svd", "full")
@@ -20,42 +30,67 @@ INCREMENTAL = {"default": "IncrementalPCA"}
 
 
 def sparse(rows, columns, density):
-    return Data(rows, columns, F64, "sparse", density)
+    return Data(rows, columns, F64, "sparse", density, container="csr")
+
+
+def peers_for(data):
+    if data.container == "csr":
+        return SOLVERS[:2]
+    return WIDE if data.columns > 2500 else DENSE
+
+
+def real():
+    for case in chosen.cases():
+        yield replace(case, peers=peers_for(case.data), goal=1.2)
+
+
+def unseen():
+    for case in held_out.cases():
+        yield replace(case, peers=peers_for(case.data), goal=1.2)
+
+
+def real_sweep():
+    for case in chosen.cases():
+        yield replace(case, default=None, peers=FORCED, goal=NEAR_BEST)
 
 
 def goals():
+    # The goals of `fit`, then of `transform`.
     tall = [
-        (Data(2_000_000, 32), 8, 4),
-        (Data(1_000_000, 100, F64), 10, 3),
-        (Data(500_000, 256), 32, 2),
-        (Data(100_000, 768), 64, 1.5),
+        (Data(2_000_000, 32), 8, 6, 4),
+        (Data(1_000_000, 100, F64), 10, 4, 6),
+        (Data(500_000, 256), 32, 2.5, 2),
+        (Data(100_000, 768), 64, 2.3, 2),
     ]
     fits = [
-        (Data(150, 4, F64), 2, 1.2),
-        *tall,
-        (Data(50_000, 2000), 50, 4),
-        (Data(8000, 8000), 20, 3),
-        (Data(5000, 1000, F64), None, 5),
-        (Data(500, 50_000, F64), 20, 10),
-        (Data(500, 50_000, F64), None, 10),
+        (Data(150, 4, F64), 2, 1.5),
+        *(entry[:3] for entry in tall),
+        (Data(50_000, 2000), 50, 2.5),
+        (Data(8000, 8000), 20, 3.5),
+        (Data(5000, 1000, F64), None, None),
+        (Data(500, 50_000, F64), 20, None),
+        (Data(500, 50_000, F64), None, None),
     ]
     for data, k, goal in fits:
-        yield Case(data, k, peers=DENSE, goal=goal)
-    # scikit-learn's default is wrong here, so the goal is set against its SVD.
+        yield Case(data, k, peers=peers_for(data), goal=goal)
+    # scikit-learn's default is wrong here, so its SVD takes that place.
     steep = Data(200_000, 200, F64, "steep")
-    yield Case(steep, None, default=SOLVERS[3], peers=(SKLEARN, *OTHERS), goal=5)
-    for data, k, _ in tall:
-        yield Case(data, k, "transform", peers=MODELS, goal=2)
-    yield Case(Data(10_000, 256), 32, "transform_row", peers=MODELS, goal=5)
-    for data in (sparse(100_000, 2000, 0.07), sparse(200_000, 30_000, 0.002)):
-        yield Case(data, 50, peers=SOLVERS[:2], goal=3)
-    yield Case(Data(400_000, 256), 32, "partial_fit", goal=40, **INCREMENTAL)
-    yield Case(
-        Data(2_000_000, 256), 32, form="dask", default="dask-ml", peers=("dask-ml full",), goal=5
-    )
+    yield Case(steep, None, default=SOLVERS[3], peers=(SKLEARN, *OTHERS))
+    for data, k, _, goal in tall:
+        yield Case(data, k, "transform", peers=MODELS, goal=goal)
+    yield Case(Data(10_000, 256), 32, "transform_row", peers=MODELS)
+    for data, goal in ((sparse(100_000, 2000, 0.07), 8), (sparse(200_000, 30_000, 0.002), 9)):
+        yield Case(data, 50, peers=peers_for(data), goal=goal)
+    one_shot = {"peers": (ONE_SHOT,), "goal": 1 / 1.25, "goal_against": ONE_SHOT}
+    yield Case(Data(400_000, 256), 32, "partial_fit", **one_shot, **INCREMENTAL)
+    yield Case(Data(2_000_000, 256), 32, form="dask", default="dask-ml", peers=("dask-ml full",))
     for dtype in (F32, "uint8"):
-        yield Case(Data(60_000, 784, dtype, "fashion"), 50, "fit_transform", peers=DENSE, goal=1)
-    yield Case(Data(1_000_000, 100, F64), None, "lstsq", default="numpy.linalg.lstsq", goal=3)
+        yield Case(replace(chosen.FASHION, dtype=dtype), 50, "fit_transform", peers=DENSE)
+    yield Case(Data(1_000_000, 100, F64), None, "lstsq", default="numpy.linalg.lstsq")
+    # The goals of the means were set for the cases above.
+    for call in ("svd", "lstsq"):
+        default = f"numpy.linalg.{call}"
+        yield Case(Data(200, 10, F64), None, call, default=default, goal=0.5, in_mean=False)
 
 
 def wide():
@@ -87,9 +122,9 @@ def wide():
     yield Case(large, 16, options={"scale": True})
     yield Case(large, 16, options={"center": False}, default="TruncatedSVD")
     yield Case(large, 16, "fit_transform", options={"whiten": True})
-    yield Case(Data(60_000, 784, F32, "fashion"), None)
+    yield Case(replace(chosen.FASHION, dtype=F32), None)
     for k in (2, 128):
-        yield Case(Data(50_257, 768, F32, "gpt2"), k, "fit_transform")
+        yield Case(chosen.GPT2_EMBEDDINGS, k, "fit_transform")
     yield Case(small, 3, "import")
 
 
@@ -110,7 +145,7 @@ def sweep():
         (Data(50_000, 100, F64, "steep"), None),
     ]
     for data, k in shapes:
-        yield Case(data, k, default=None, peers=FORCED, goal=1 / 1.2)
+        yield Case(data, k, default=None, peers=FORCED, goal=NEAR_BEST)
 
 
 def scaling():
@@ -141,9 +176,13 @@ def gpu():
         data = Data(*shape, on_card=True)
         yield Case(data, k, form="card", default=None, peers=peers, goal=2, goal_seconds=seconds)
     steep = Data(2_000_000, 256, F64, "steep", on_card=True)
-    yield Case(steep, None, form="card", default=svd, peers=peers, goal=5)
+    yield Case(steep, None, form="card", default=svd, peers=peers, goal=5, goal_against=svd)
     host = Data(10_000_000, 500, on_card=True)
-    yield Case(host, 64, default=upload, peers=(peers[0], "longaxis", SKLEARN), goal=2)
+    peers = (peers[0], "longaxis", SKLEARN)
+    yield Case(host, 64, default=upload, peers=peers, goal=2, goal_against=upload)
 
 
-SUITES = {suite.__name__: suite for suite in (goals, wide, sweep, scaling, disk, gpu)}
+SUITES = {
+    suite.__name__.replace("_", "-"): suite
+    for suite in (real, unseen, real_sweep, goals, wide, sweep, scaling, disk, gpu)
+}

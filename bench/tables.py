@@ -5,6 +5,7 @@ Error is the true error as a multiple of what the contract allows, so up to 1 pa
 favour longaxis. Limit is the share of the measured limit, with what bounds it and the operations
 counted, for n x d data with e stored elements, m = min(n, d), k components and p passes."""
 OWN = ("Time", "Error", "Rows/s", "GB/s", "Extra MB", "Route (passes)", "Limit")
+MEANS = ("Against", "Geometric mean", "Worst", "Worst case", "Cases")
 RATIOS = {"against_default": "the default", "against_accurate": "the fastest accurate peer"}
 
 
@@ -17,8 +18,10 @@ def markdown(results):
         cases = [case for case in measured if case["suite"] == suite]
         heads, cells = _COMPARISONS.get(suite, _AGAINST_PEERS)
         rows = [[c["name"], *cells(c, cases), *_own(c["contenders"][c["subject"]])] for c in cases]
-        parts += [f"## {suite}", _table(["Case", *heads, *OWN], rows)]
-        parts += [_mean(key, mean) for key, mean in results["summary"].get(suite, {}).items()]
+        parts.append(f"## {suite}")
+        if means := results["summary"].get(suite):
+            parts.append(_table(MEANS, [_mean(suite, *mean) for mean in means.items()]))
+        parts.append(_table(["Case", *heads, *OWN], rows))
     others = [
         [case["name"], name, *_own(entry)[:5]]
         for case in measured
@@ -70,7 +73,7 @@ def _own(entry):
     error = f"{max(entry['errors'].values()):.2g}" if entry["errors"] else ""
     limit = entry.get("limit")
     return [
-        _time(entry["seconds"]),
+        _time(entry["seconds"]) + " (first call)" * entry.get("cold", False),
         error if entry["accurate"] else f"**{error}**",
         f"{entry['rows_per_s']:.3g}",
         f"{entry['gb_per_s']:.3g}",
@@ -80,12 +83,18 @@ def _own(entry):
     ]
 
 
-def _mean(key, mean):
-    goal = f" (goal {mean['goal']:g}x)" if mean["goal"] else ""
-    return (
-        f"Against {RATIOS[key]}: geometric mean {_times(mean['geometric_mean'])}{goal} over "
-        f"{mean['cases']} cases, worst {_times(mean['worst'])}."
-    )
+def _mean(suite, key, mean):
+    def beside_goal(ratio, goal):
+        verdict = goal and f" (goal {goal:g}x {'met' if ratio >= goal else '**missed**'})"
+        return _times(ratio) + (verdict or "")
+
+    return [
+        "the best forced solver" if suite.endswith("sweep") else RATIOS[key],
+        beside_goal(mean["geometric_mean"], mean.get("goal")),
+        beside_goal(mean["worst"], mean.get("worst_goal")),
+        mean.get("worst_case", ""),
+        f"{mean['cases']} of {mean.get('of', mean['cases'])}",
+    ]
 
 
 def _met(case):
@@ -97,11 +106,14 @@ def _against_peers(case, _):
     note = "" if default.get("accurate", True) else ", wrong"
     against = case.get("against_default")
     goal = f"{case['goal']:g}x{_met(case)}" if case["goal"] else ""
+    if case.get("goal_against"):
+        goal += f" ({_times(case.get('against_goal'))} against {case['goal_against']})"
     best = case.get("fastest_accurate")
+    aside = "" if case.get("in_mean", True) else ", not in the means"
     return [
-        f"{_times(against)} ({case['default']}{note})" if against else "",
+        f"{_times(case['against_accurate'])} ({best}){aside}" if best else "none finished",
         goal + (f"; time goal {_time(case['goal_seconds'])}" if "goal_seconds" in case else ""),
-        f"{_times(case['against_accurate'])} ({best})" if best else "none finished",
+        f"{_times(against)} ({case['default']}{note})" if against else "",
     ]
 
 
@@ -128,9 +140,11 @@ def _on_disk(case, _):
     return [f"{case['data']['rows'] * case['data']['columns']:,}", "under 256 MB"]
 
 
-_AGAINST_PEERS = (("Against default", "Goal", "Against fastest accurate"), _against_peers)
+_AGAINST_PEERS = (("Against fastest accurate", "Goal", "Against default"), _against_peers)
+_AGAINST_FORCED = (("auto / best forced", "Goal", "Best forced"), _against_forced)
 _COMPARISONS = {
-    "sweep": (("auto / best forced", "Goal", "Best forced"), _against_forced),
+    "sweep": _AGAINST_FORCED,
+    "real-sweep": _AGAINST_FORCED,
     "scaling": (("Time over a tenth of the rows (goal 10x)", "More MB (goal 0)"), _growth),
     "disk": (("Elements", "Goal"), _on_disk),
 }

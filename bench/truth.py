@@ -1,5 +1,7 @@
 """The true answer for the data as stored, in float64, by neither longaxis nor scikit-learn."""
 
+import math
+
 import numpy as np
 import scipy.sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
@@ -16,7 +18,7 @@ def truth_for(case):
     """A dict of arrays: `values`, `axes`, `mean` and `scale`, or for lstsq `solution`."""
 
     def write(path):
-        X = inputs.load(case.data, mapped=True)
+        X = inputs.numbers(case.data)
         np.savez(path, **(_least_squares(X) if solving else _decomposition(case, X)))
 
     solving, scaled = case.call == "lstsq", case.options.get("scale", False)
@@ -32,7 +34,7 @@ def truth_for(case):
 def _decomposition(case, X):
     wanted = min(case.count + SPARE, *X.shape)
     if scipy.sparse.issparse(X):
-        return _sparse(X, wanted, case.centred)
+        return _sparse(X.astype(float), wanted, case.centred)
     xp = inputs.array_module(case.data.on_card)
     weights = xp.asarray(inputs.weights_for(X)) if case.weighted else xp.ones(len(X))
     total, mean, scale = weights.sum(), xp.zeros(X.shape[1]), xp.ones(X.shape[1])
@@ -79,11 +81,27 @@ def _roots(gram, wanted):
 
 
 def _least_squares(X):
-    """NumPy's solution, refined with residuals in long double."""
+    """NumPy's solution, refined with residuals of more than double precision."""
     targets = inputs.targets_for(X)
     plain = np.linalg.lstsq(X, targets)[0]
-    gram, solution = np.matmul(X.T, X, dtype=float), plain.astype(np.longdouble)
+    gram, solution = np.matmul(X.T, X, dtype=float), plain.astype(float)
     for _ in range(2):
-        gradient = sum((targets[rows] - X[rows] @ solution) @ X[rows] for rows in blocks(X))
-        solution += np.linalg.solve(gram, gradient.astype(float))
-    return {"solution": solution.astype(float), "numpy": plain}
+        terms = []
+        for rows in blocks(X):
+            block = X[rows].astype(float)
+            exact, rest = _split_product(block, solution)
+            terms += _split_product(block.T, targets[rows] - exact - rest)
+        solution += np.linalg.solve(gram, [math.fsum(column) for column in np.transpose(terms)])
+    return {"solution": solution, "numpy": plain}
+
+
+def _split_product(A, v):
+    """A @ v as an exact part and a small rest. Long double is only a double on some platforms."""
+    A_high, v_high = _leading_bits(A), _leading_bits(v)
+    return A_high @ v_high, A_high @ (v - v_high) + (A - A_high) @ v
+
+
+def _leading_bits(A):
+    """On a grid of 16 bits, a sum of up to 2²¹ products is exact."""
+    unit = 2.0 ** (np.frexp(np.abs(A).max())[1] - 16)
+    return np.round(A / unit) * unit

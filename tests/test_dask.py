@@ -1,5 +1,4 @@
 import os
-import signal
 
 import numpy as np
 import pytest
@@ -112,7 +111,7 @@ def test_gaps_streams_and_linear_algebra():
 def _chunk_that_kills_its_worker_once(chunk, marker, block_id=None):
     if block_id == (5, 0) and not os.path.exists(marker):
         open(marker, "x").close()
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(1)
     return chunk
 
 

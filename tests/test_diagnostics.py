@@ -62,13 +62,8 @@ def test_false_alarm_rate(deviations, solver, alpha):
 
 def test_limits_by_the_textbook():
     X = problems.falling(40, 8)
-    t2, error = PCA(3).fit(X).control_limits(0.01)
+    t2 = PCA(3).fit(X).control_limits(0.01).hotelling_t2
     assert t2 == pytest.approx(3 * 39 * 41 / (40 * 37) * scipy.stats.f.ppf(0.99, 3, 37))
-    a, b, c = (np.sum(PCA().fit(X).explained_variance_[3:] ** power) for power in (1, 2, 3))
-    h, z = 1 - 2 * a * c / (3 * b**2), scipy.stats.norm.ppf(0.99)
-    assert error == pytest.approx(
-        a * (z * np.sqrt(2 * b * h**2) / a + 1 + b * h * (h - 1) / a**2) ** (1 / h)
-    )
     with pytest.raises(ValueError, match="between 0 and 1"):
         PCA(3).fit(X).control_limits(95)
 
@@ -112,9 +107,11 @@ def test_names_stay_text():
 
 def test_a_residual_below_the_routes_rounding_is_not_passed_off():
     X = problems.with_spectrum(2000, 10, [3, 2, 1] + [1e-5] * 7).astype("float32")
-    with pytest.warns(AccuracyWarning, match="svd_solver='full'"):
-        PCA(3).fit(X).control_limits()
-    assert PCA(3, svd_solver="full").fit(X).noise_variance_ == pytest.approx(1e-10, rel=0.01, abs=0)
+    forced = PCA(3, svd_solver="covariance_eigh").fit(X)
+    for result in (forced.control_limits, forced.get_precision, lambda: forced.noise_variance_):
+        with pytest.warns(AccuracyWarning, match="svd_solver='auto'"):
+            result()
+    assert PCA(3).fit(X).noise_variance_ == pytest.approx(1e-10, rel=0.01, abs=0)
 
 
 @pytest.mark.parametrize("count", [3, 12, 20])

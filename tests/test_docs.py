@@ -1,9 +1,15 @@
 """Every Python block of the manual runs, and every link in it leads somewhere."""
 
+import doctest
+import inspect
 import re
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
+
+import longaxis
+from longaxis import plot
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -32,3 +38,25 @@ def test_code_runs(page, tmp_path, monkeypatch):
 def test_links(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def public_calls():
+    yield from (getattr(longaxis, name) for name in longaxis.__all__ if name[0].islower())
+    yield from (longaxis.PCA, longaxis.Report, longaxis.Summary, longaxis.ControlLimits)
+    yield longaxis.SVDResult
+    own = (name for name in vars(longaxis.PCA) if name[0] != "_" and not name.startswith("set_"))
+    yield from (getattr(longaxis.PCA, name) for name in own)
+    yield from (getattr(plot, name) for name in plot.__all__)
+
+
+@pytest.mark.parametrize("call", list(public_calls()), ids=lambda call: call.__qualname__)
+def test_docstrings_name_the_parameters_and_their_examples_run(call):
+    pyplot.switch_backend("Agg")
+    if inspect.isfunction(call) or call is longaxis.PCA:
+        for name in inspect.signature(call).parameters.keys() - {"self"}:
+            assert re.search(rf"^\s+(\w+, )*{name}\b", call.__doc__, re.M), name
+    test = doctest.DocTestParser().get_doctest(call.__doc__, {}, call.__name__, None, None)
+    failed, attempted = doctest.DocTestRunner().run(test)
+    pyplot.close("all")
+    assert attempted
+    assert not failed

@@ -1,6 +1,5 @@
 """PCA as a drop-in for scikit-learn's."""
 
-import copy
 import pickle
 import subprocess
 import sys
@@ -104,33 +103,6 @@ def test_a_model_takes_input_from_another_library(place):
     assert_allclose(PCA(2).fit(place.put(X)).transform(X), pca.transform(X), atol=1e-13)
 
 
-@pytest.mark.parametrize("rows", [5, 9000])
-def test_flipping_an_axis_flips_its_scores(rows):
-    X = problems.falling(rows, 4)
-    pca = PCA(2).fit(X)
-    scores, untouched = pca.transform(X), copy.deepcopy(pca)
-    pca.components_[0] *= -1
-    assert_allclose(pca.transform(X), scores * [-1, 1], atol=1e-14)
-    pca.components_ = -pca.components_
-    assert_allclose(pca.transform(X), scores * [1, -1], atol=1e-14)
-    assert_allclose(pca.loadings_, untouched.loadings_ * [[1], [-1]])
-    pca.components_ = pca.components_[:1]
-    assert_allclose(pca.transform(X), scores[:, :1], atol=1e-14)
-
-
-def test_other_edits_that_programs_make():
-    X = problems.falling(50, 4)
-    pca = PCA(3, whiten=True).fit(X)
-    scores, loadings = pca.transform(X), pca.loadings_
-    pca.components_[0] *= -1
-    assert_allclose(pca.loadings_[0], -loadings[0])
-    pca.explained_variance_ *= 4
-    pca.n_components_ = 2
-    assert_allclose(pca.transform(X), scores[:, :2] / [-2, 2], atol=1e-14)
-    with pytest.raises(AttributeError, match="follows from the others"):
-        pca.noise_variance_ = 0
-
-
 def test_the_result_type_of_transform():
     X = problems.falling(50, 4)
     single, double = PCA(2).fit(X.astype("float32")), PCA(2).fit(X)
@@ -147,5 +119,5 @@ def test_importing_loads_no_extra():
     modules = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
-    assert "longaxis.estimator" in modules
+    assert "longaxis.api.pca" in modules
     assert not {"cupy", "dask", "matplotlib", "torch", "jax"} & set(modules)

@@ -93,9 +93,18 @@ def test_bad_columns_are_named(frame, values, message):
         PCA().fit(frame({"fine": [1, 2, 4], "odd": values}))
 
 
-def test_categories_and_lazy_frames_are_refused():
+@pytest.mark.parametrize("convert", [pd.DataFrame, pa.Table.from_pandas])
+def test_categories_of_numbers_are_numbers(convert):
+    frame = pd.DataFrame({"cylinders": [8, 4, 6, 4], "weight": [1.9, 0.8, 1.5, 1.0]})
+    categorical = convert(frame.astype({"cylinders": pd.CategoricalDtype([8, 6, 4])}))
+    assert_allclose(PCA().fit_transform(categorical), PCA().fit_transform(frame))
+    with pytest.raises(ValueError, match="'cylinders' has 1 missing"):
+        PCA().fit(convert(frame.assign(cylinders=pd.Categorical([8, 4, None, 4]))))
+
+
+def test_categories_of_text_and_lazy_frames_are_refused():
     with pytest.raises(ValueError, match="'kind' holds text or other values"):
-        PCA().fit(pd.DataFrame({"kind": pd.Categorical([1, 2, 1])}))
+        PCA().fit(pd.DataFrame({"kind": pd.Categorical(["1", "2", "1"])}))
     with pytest.raises(TypeError, match="collect"):
         PCA().fit(pl.DataFrame(mixed(5)).lazy())
 
@@ -109,15 +118,24 @@ def test_columns_in_another_order(frame, method):
         getattr(pca, method)(frame(dict(reversed(columns.items()))))
 
 
-def test_numbered_columns_and_scores_in_another_order():
-    frame = pd.DataFrame(problems.falling(20, 3))
+@pytest.mark.parametrize("labels", [None, [2001, 2002, 2003]])
+def test_integer_labels_go_by_position(labels):
+    X = problems.falling(20, 3)
+    pca = PCA(2).fit(pd.DataFrame(X, columns=labels))
+    shuffled = pd.DataFrame(X, columns=[2, 1, 0])
+    assert_allclose(pca.transform(shuffled), pca.transform(X))
+    assert pca.merge(PCA(2).fit(shuffled)).n_samples_ == 40
+
+
+def test_wavelengths_and_scores_in_another_order():
+    frame = pd.DataFrame(problems.falling(20, 3), columns=[0.5, 1.5, 2.5])
     pca = PCA(2).set_output(transform="pandas").fit(frame)
-    with pytest.raises(ValueError, match="column '2' where the fit had '0'"):
-        pca.transform(frame[[2, 1, 0]])
+    with pytest.raises(ValueError, match=r"column '2.5' where the fit had '0.5'"):
+        pca.transform(frame.iloc[:, ::-1])
     with pytest.raises(ValueError, match="out of order"):
         pca.inverse_transform(pca.transform(frame)[["pca1", "pca0"]])
-    with pytest.raises(ValueError, match="column '2' where"):
-        pca.merge(PCA(2).fit(frame[[2, 1, 0]]))
+    with pytest.raises(ValueError, match=r"column '2.5' where"):
+        pca.merge(PCA(2).fit(frame.iloc[:, ::-1]))
 
 
 def test_set_output_keeps_the_index():

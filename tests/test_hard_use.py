@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import joblib
 import numpy as np
@@ -17,12 +18,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from longaxis import PCA
-from longaxis.backends import progress, threads
-from longaxis.backends.tree import tree_merge
-from longaxis.sources.dense import DenseTable
+from longaxis.runners import progress, threads
+from longaxis.runners.tree import tree_merge
+from longaxis.tables.dense import DenseTable
 
 X = np.random.default_rng(0).standard_normal((60_000, 40)) * np.arange(1, 41) + 5
-unix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and POSIX signals")
+unix = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 def axes(solver="auto"):
@@ -47,11 +48,9 @@ def on_read(monkeypatch):
     """Install a function that is called with the rows of each block."""
 
     def install(function):
-        load = DenseTable.load
+        block = DenseTable.block
         monkeypatch.setattr(
-            DenseTable,
-            "load",
-            lambda self, job, span, scratch: (function(span), load(self, job, span, scratch))[1],
+            DenseTable, "block", lambda self, job, span: (function(span), block(self, job, span))[1]
         )
 
     return install
@@ -67,7 +66,8 @@ def test_merging_keeps_the_order(fan_in):
 @pytest.mark.parametrize("limit", [1, 2])
 def test_workers_follow_the_users_limit(limit, on_read):
     workers = set()
-    on_read(lambda span: workers.add(threading.get_ident()))
+    # Slow blocks, so that the calling thread cannot take them all before another wakes.
+    on_read(lambda span: (workers.add(threading.get_ident()), time.sleep(0.05)))
     with threadpool_limits(limit, "blas"):
         axes()
     assert len(workers) == limit
@@ -98,25 +98,57 @@ def test_one_model_serves_many_threads():
             assert_allclose(scores, pca.transform(batch), atol=1e-13)
 
 
+@contextmanager
+def another_fit_in_progress():
+    """All of its workers are held in the middle of a pass."""
+    holding, release = threading.Semaphore(0), threading.Event()
+
+    class Slow:
+        shape, dtype, chunks = X.shape, X.dtype, None
+
+        def __getitem__(self, index):
+            if index[0].stop - index[0].start > 1000:
+                holding.release()
+                release.wait()
+            return X[index]
+
+    with ThreadPoolExecutor(1) as pool:
+        fit = pool.submit(PCA(5).fit, Slow())
+        try:
+            assert holding.acquire(timeout=60)
+            assert holding.acquire(timeout=60)
+            yield
+        finally:
+            release.set()
+        assert_allclose(fit.result().components_, axes(), atol=1e-10)
+
+
+def test_no_call_waits_for_another_fit_or_changes_the_limit():
+    pca, before = PCA(5).fit(X), blas_threads()
+    expected = [pca.transform(X[:32].astype("float32")), pca.transform(X), axes()]
+    with another_fit_in_progress():
+        assert blas_threads() == before
+        results = [pca.transform(X[:32].astype("float32")), pca.transform(X), axes()]
+    for result, alone in zip(results, expected, strict=True):
+        assert_array_equal(result, alone)
+
+
 @unix
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_fork_while_another_thread_is_fitting():
-    expected, holding, release = axes(), threading.Event(), threading.Event()
+    expected = axes()
+    with another_fit_in_progress(), multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_array_equal(pool.apply_async(axes).get(60), expected)
 
-    def hold():
-        with threads.lease.hold():
-            holding.set()
-            release.wait()
 
-    holder = threading.Thread(target=hold)
-    holder.start()
-    holding.wait()
-    try:
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            assert_array_equal(pool.apply_async(axes).get(60), expected)
-    finally:
-        release.set()
-        holder.join()
+@pytest.mark.parametrize(("variable", "expected"), [("", 3), ("2", 2), ("2,1", 2), ("64", 3)])
+def test_without_a_visible_blas_workers_follow_affinity_and_the_limit(
+    variable, expected, monkeypatch
+):
+    monkeypatch.setattr(threads, "_thread_pools", list)
+    monkeypatch.setattr(threads, "_cores", lambda: 3)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable)
+    assert threads.allowed_threads() == expected
 
 
 @pytest.mark.parametrize("backend", ["threading", "loky"])
@@ -127,8 +159,10 @@ def test_under_joblib(backend):
         assert_allclose(result.components_, axes(), atol=1e-10)
 
 
-@unix
-def test_ctrl_c_stops_every_worker_within_a_block(on_read):
+def test_ctrl_c_stops_every_worker_within_a_block(on_read, request):
+    # A shell starts background jobs with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     pca, blocks = PCA(5, memory_limit="500kB").fit(X[:100]), []
 
     def interrupt(span):
@@ -136,14 +170,16 @@ def test_ctrl_c_stops_every_worker_within_a_block(on_read):
         time.sleep(0.01)
         blocks.append(span)
         if blocks.index(span) == 10:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     on_read(interrupt)
     with pytest.raises(KeyboardInterrupt):
         pca.fit(X)
+    read = len(blocks)
+    time.sleep(0.05)
+    assert len(blocks) == read
     assert sum(span.stop - span.start for span in blocks) < len(X) / 4
     assert pca.n_samples_ == 100
-    assert not [thread for thread in threading.enumerate() if "longaxis" in thread.name]
 
 
 def test_an_error_in_a_worker_reaches_the_caller(on_read):

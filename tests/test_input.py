@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 from longaxis import PCA
-from longaxis.backends import products
 from tests.support import problems
 from tests.support.oracle import check_fit, truth_of
 
@@ -77,12 +76,12 @@ def test_input_is_never_changed(place, options, shape):
 )
 @pytest.mark.parametrize("layout", ["C", "F"])
 @pytest.mark.usefixtures("two_workers")
-def test_products_arranged_for_either_kind_of_blas(layout, shape, dtype, monkeypatch):
+def test_odd_shapes_with_and_without_compiled_kernels(layout, shape, dtype, monkeypatch):
     X = np.random.default_rng(0).standard_normal(shape) / np.arange(1, shape[1] + 1) + 1
     X, count = X.astype(dtype, order=layout), min(shape[1], 5)
     truth = truth_of(X)
-    for small_kernels in (False, True):
-        monkeypatch.setattr(products, "has_small_kernels", lambda answer=small_kernels: answer)
+    for least in (0, np.inf):
+        monkeypatch.setattr("longaxis.backends.host.WORTH_COMPILING", least)
         for solver in ("auto", "randomized"):
             pca = PCA(count, svd_solver=solver)
             scores = pca.fit_transform(X)

@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from longaxis import PCA, selector
-from longaxis.accuracy import Goal
-from longaxis.backends.base import Rates
-from longaxis.dtypes import F32
+from longaxis import PCA
+from longaxis.api.parameters import read_settings
+from longaxis.fit import engine, planner
+from longaxis.matrix.survey import Data
+from longaxis.matrix.weights import read_weights
+from longaxis.runners.runner import Resources
+from longaxis.tables.intake import open_table
+from longaxis.tables.table import Request
 from tests.support import problems
 from tests.support.memory import peak_bytes
 from tests.support.oracle import check_fit
@@ -29,7 +33,7 @@ def test_easy_data_takes_one_pass(place, kind, dtype):
 
 
 def test_conditioning_is_that_of_the_components_asked_for():
-    X = problems.with_spectrum(3000, 40, [10, 8, 6, 4, 2, *np.geomspace(1e-6, 1e-12, 35)])
+    X = problems.with_spectrum(3000, 40, [10, 8, 6, 4, 2, *np.geomspace(1e-3, 1e-12, 35)])
     few, every = PCA(5).fit(X), PCA().fit(X)
     assert route(few) == ("covariance_eigh", 1)
     assert route(every) == ("refined", 2)
@@ -80,17 +84,11 @@ def test_report_prints_as_a_short_table():
 
 def test_no_cliff_between_neighbouring_shapes():
     def first_cost(size, count):
-        problem = selector.Problem(
-            20_000, size, 20_000.0 * size, False, None, False, True, Rates(), 2**40
-        )
-        goal = Goal.of(count, size, F32, 1e-4)
-        costs, step = (
-            selector._Costs(problem, goal),
-            selector.plan("auto", problem, goal, 0).steps[0],
-        )
-        if step.method == "randomized":
-            return costs.krylov(F32)
-        return costs.gram(F32) + (costs.krylov(None) if step.width else costs.eigh(size))
+        X = np.broadcast_to(np.float32(1), (20_001, size))
+        table, weights = open_table(X, Request(Resources())), read_weights(None, len(X))
+        goal = engine.set_goal(read_settings(PCA(count)), weights.totals, table.layout, X.dtype)
+        problem = planner.describe(engine.open_matrix(Data(table, weights, True, False)), goal, 0)
+        return planner.plan("auto", problem._replace(memory=2**40)).steps[0].cost()
 
     for count in (2, 20, 100):
         costs = [first_cost(int(size), count) for size in np.geomspace(100, 20_000, 300)]

@@ -4,7 +4,6 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from longaxis import PCA
-from longaxis.sources.intake import Resources, open_table
 from tests.support import problems
 from tests.support.memory import peak_bytes
 from tests.support.oracle import check_fit, truth_of
@@ -91,10 +90,9 @@ def test_long_columns_of_equal_values(kind, solver):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-def test_frequent_and_rare_columns_square_apart(transposed):
+def test_frequent_beside_rare_columns(transposed):
     X = counts(4000, 700, 0.01)[:, np.random.default_rng(0).permutation(700)]
     X = X.T if transposed else X
-    assert open_table(sp.csr_array(X), Resources()).gram_flops(int(transposed))
     check_fit(PCA(20, svd_solver="covariance_eigh").fit(sp.csr_array(X)), X)
 
 

@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
-from longaxis import PCA, engine
+from longaxis import PCA
+from longaxis.fit import engine
 from tests.support import problems
 from tests.support.memory import peak_bytes
 from tests.support.oracle import check_fit, truth_of
@@ -63,7 +64,7 @@ def test_many_factors_merge_as_a_tree():
     X = problems.make("repeated_rows", 256 * 600, 4, seed=1)
     pca = PCA(tol=0).fit(iter(np.split(X, 600)))
     check_fit(pca, X)
-    assert len(pca._state.stream.factors) <= 10
+    assert len(pca._state.fitted.stream.factors) <= 10
 
 
 @pytest.mark.parametrize("size", [1e-300, 1e300])
@@ -96,8 +97,8 @@ def test_partial_fit_after_a_fit_that_escalated(name):
     check_fit(PCA().fit(X[:900]).partial_fit(X[900:]), X)
 
 
-def test_a_fit_that_kept_no_summary_names_the_remedy():
-    X = problems.falling(10, 50)
+def test_a_fit_that_kept_no_digest_names_the_remedy():
+    X = problems.falling(10, 150)
     pca = PCA(2).fit(X)
     for attempt in (lambda: pca.partial_fit(X), lambda: PCA(2).partial_fit(X).merge(pca)):
         with pytest.raises(ValueError, match="Start a new model with partial_fit"):
@@ -132,7 +133,8 @@ def test_a_refused_batch_loses_nothing(rows):
         with pytest.raises(ValueError, match=r"NaN|features"):
             pca.partial_fit(bad)
     resumed = pickle.loads(pickle.dumps(pca)).partial_fit(X[410:])
-    assert_array_equal(resumed.components_, pca.partial_fit(X[410:]).components_)
+    untroubled = PCA().partial_fit(X[:400]).partial_fit(X[400:410]).partial_fit(X[410:])
+    assert_array_equal(pca.partial_fit(X[410:]).components_, untroubled.components_)
     check_fit(resumed, X)
 
 
@@ -148,7 +150,7 @@ def test_an_interrupted_iterator_loses_nothing():
         with pytest.raises(KeyboardInterrupt) as caught:
             pca.fit(batches())
         check_fit(caught.value.partial_model.partial_fit(X[600:]), X)
-    assert (fresh.n_samples_, fitted.n_samples_) == (600, 10)
+    assert (hasattr(fresh, "components_"), fitted.n_samples_) == (False, 10)
 
 
 def test_a_buffer_that_the_caller_reuses():

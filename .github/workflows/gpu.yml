@@ -13,7 +13,7 @@ jobs:
       OUT: build/gpu
     steps:
       - uses: actions/checkout@v4
-      - run: python3 -m venv .venv && .venv/bin/pip install --quiet --editable '.[test]'
+      - run: python3 -m venv .venv && .venv/bin/pip install --quiet --editable '.[test,test-frameworks]'
       - run: .venv/bin/python ci/gpu
       - uses: actions/upload-artifact@v4
         if: always()

@@ -1,29 +1,57 @@
 """PCA as fast as the covariance method and as right as the SVD, on CPU and GPU."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from longaxis import old_pickles
 from longaxis.errors import AccuracyWarning, DeviceError
 
-if TYPE_CHECKING:
-    from longaxis.estimator import PCA, load
-    from longaxis.linalg import lstsq, svd
-
-__version__ = "0.1.0"
-__all__ = ["PCA", "AccuracyWarning", "DeviceError", "load", "lstsq", "svd"]
+__version__ = "0.2.0"
+__all__ = [
+    "PCA",
+    "AccuracyWarning",
+    "ControlLimits",
+    "DeviceError",
+    "Report",
+    "SVDResult",
+    "Summary",
+    "load",
+    "lstsq",
+    "svd",
+]
 
 # Loaded on first use: scikit-learn is most of the import time, and matplotlib is an extra.
-_HOMES = {"PCA": "estimator", "load": "estimator", "svd": "linalg", "lstsq": "linalg"}
+_HOMES = {
+    "PCA": "api.pca",
+    "load": "api.pca",
+    "svd": "api.linalg",
+    "lstsq": "api.linalg",
+    "SVDResult": "api.linalg",
+    "ControlLimits": "model.limits",
+    "Report": "model.report",
+    "Summary": "model.summary",
+}
 
-
-def __getattr__(name: str) -> Any:
-    if name == "plot":
-        return import_module("longaxis.plot")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'longaxis' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"longaxis.{_HOMES[name]}"), name)
-    return globals()[name]
+if TYPE_CHECKING:
+    from longaxis import plot as plot
+    from longaxis.api.linalg import SVDResult, lstsq, svd
+    from longaxis.api.pca import PCA, load
+    from longaxis.model.limits import ControlLimits
+    from longaxis.model.report import Report
+    from longaxis.model.summary import Summary
+else:
+    # Hidden from type checkers, which would otherwise accept any name.
+    def __getattr__(name: str) -> object:
+        if name == "plot":
+            return import_module("longaxis.plot")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'longaxis' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"longaxis.{_HOMES[name]}"), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:
     return [*__all__, "plot"]
+
+
+old_pickles.register()

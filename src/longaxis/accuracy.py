@@ -8,7 +8,7 @@ bounds both the error of σᵢ and gapᵢ · sin(angle of axis i to the true one
 from __future__ import annotations
 
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ DEFAULT_TOL = {F32: 1e-4, F64: 1e-8}
 GRAM_ROUNDING = 96.0
 """Rounding of a Gram entry, in ε times its columns' norms. Random rounding would need about 4,
 but on few-valued data, such as flags or repeated rows, every addition rounds the same way."""
+
+DERIVED_TOL = 0.004
+"""The error allowed in a variance that results divide by. They promise 1%, and add their own."""
 
 _CHUNK_CELLS = 2**17
 
@@ -36,14 +39,23 @@ class Goal(NamedTuple):
     floor64: float
     """What a stable float64 SVD achieves, relative to σ₁."""
     floor: float
+    tail_tol: float
+    """The relative error allowed in the variance that is left out."""
 
     @classmethod
     def of(
-        cls, wanted: Any, limit: int, dtype: DType, tol: float | None = None, whiten: bool = False
+        cls,
+        wanted: int | float | Literal["mle"],
+        limit: int,
+        dtype: DType,
+        tol: float | None = None,
+        whiten: bool = False,
+        tail_tol: float = DERIVED_TOL,
     ) -> Goal:
         floor64 = max(50.0, 5.0 * math.sqrt(limit)) * EPS64
         tol = DEFAULT_TOL[dtype] if tol is None else tol
-        return cls(wanted, limit, dtype, tol, whiten, floor64, max(50.0 * EPS[dtype], floor64))
+        floor = max(50.0 * EPS[dtype], floor64)
+        return cls(wanted, limit, dtype, tol, whiten, floor64, floor, tail_tol)
 
     def needed(self, values: Host, total: float) -> int:
         """How many of the leading `values` must meet the contract."""
@@ -81,8 +93,8 @@ class Noise(NamedTuple):
     shared: Host
     """The part that also couples it to its neighbours, and so grows in a cluster."""
 
-    def plus(self, other: Noise | None) -> Noise:
-        return self if other is None else Noise(self.own + other.own, self.shared + other.shared)
+    def plus(self, other: Noise) -> Noise:
+        return Noise(self.own + other.own, self.shared + other.shared)
 
 
 class Estimate(NamedTuple):
@@ -100,7 +112,7 @@ class Estimate(NamedTuple):
 
 def eigh_rounding(size: int) -> float:
     """The error of a float64 symmetric eigensolver, relative to the largest eigenvalue."""
-    return (8.0 + math.sqrt(size) / 2) * EPS64
+    return (12.0 + 0.75 * math.sqrt(size)) * EPS64
 
 
 def squared_errors(
@@ -118,11 +130,13 @@ def squared_errors(
         return alone + noise.shared
     values, multiplicities = spectrum or (squares, np.ones(len(squares)))
     rising, below = values[::-1], np.append(0.0, np.cumsum(multiplicities[::-1]))
-    # From above, since rounding spreads a cluster wider than any one of its values would move.
+    # Start from one cluster of all values and shrink it. Growing it would stop too early, since
+    # rounding spreads a cluster wider than any one of its values would move alone.
     for _ in range(2):
         top = rising.searchsorted(squares + errors, "right")
         root = np.sqrt(below[top] - below[rising.searchsorted(squares - errors)])
-        # Biased rounding, which GRAM_ROUNDING is sized for, stops growing. Its random third grows.
+        # GRAM_ROUNDING is sized for biased rounding, which at most doubles in a cluster. Random
+        # rounding grows as √m without limit, but starts from under a third of that constant.
         errors = alone + np.maximum(np.clip(root, 1, 2), root / 3) * noise.shared
     return errors
 
@@ -136,8 +150,8 @@ def from_squares(
     """
     values = np.sqrt(squares)
     leading = values[:count]
-    width = errors if residuals is None else errors + residuals
-    upper, lower = squares + width, np.maximum(squares - width, 0.0)
+    radius = errors if residuals is None else errors + residuals
+    upper, lower = squares + radius, np.maximum(squares - radius, 0.0)
     upper.sort()
     lower.sort()
     leaders = slice(None, -count - 1, -1)
@@ -155,7 +169,7 @@ def from_squares(
             coupling += residuals[rows, None]
         turn = coupling / gap
         # Where two intervals overlap, even the order is in doubt.
-        turn[gap <= width[rows, None] + width] = 1.0
+        turn[gap <= radius[rows, None] + radius] = 1.0
         turn.flat[start :: len(squares) + 1] = 0.0
         np.maximum.reduce(turn, axis=1, out=sine[rows])
     if residuals is not None:

@@ -4,14 +4,35 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias
+from string import ascii_lowercase
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = Any
-"""An array of whichever library the backend uses."""
+
+class Array(Protocol):
+    """An array of whichever library a backend uses, as far as the array API standard goes."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> Any: ...
+    @property
+    def T(self) -> Array: ...
+    def __getitem__(self, index: Any, /) -> Array: ...
+    def __setitem__(self, index: Any, value: Any, /) -> None: ...
+    def __add__(self, other: Any, /) -> Array: ...
+    def __sub__(self, other: Any, /) -> Array: ...
+    def __mul__(self, other: Any, /) -> Array: ...
+    def __truediv__(self, other: Any, /) -> Array: ...
+    def __matmul__(self, other: Any, /) -> Array: ...
+
+
 Host: TypeAlias = NDArray[Any]
+"""A NumPy array."""
+Parts: TypeAlias = tuple[Array, ...]
+"""What a pass computes from one block, or merges from several."""
 DType: TypeAlias = np.dtype[Any]
 
 F32: DType = np.dtype("float32")
@@ -19,7 +40,6 @@ F64: DType = np.dtype("float64")
 EPS: dict[DType, float] = {F32: 2.0**-23, F64: 2.0**-52}
 EPS64 = EPS[F64]
 TINY = float(np.finfo(F64).tiny)
-NAMES: dict[DType, str] = {F32: "float32", F64: "float64"}
 
 _FLOAT_EPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": EPS[F32]}
 _FITS_FLOAT32 = {*_FLOAT_EPS, "bool", "int8", "uint8", "int16", "uint16"}
@@ -39,6 +59,7 @@ class Stored:
     fits_float32: bool
     beyond_float64: bool
     """Whether a value can have more digits than a float64 holds."""
+    nbytes: int
 
 
 @lru_cache(typed=True)
@@ -61,7 +82,8 @@ def stored_as(dtype: Any) -> Stored:
         raise ValueError(f"The dtype {dtype} is not supported. Convert the data to float32.")
     eps = _FLOAT_EPS.get(name, EPS64 if "float" in name else 0.0)
     output = F32 if name in _FLOAT_EPS else F64
-    return Stored(name, eps, output, name in _FITS_FLOAT32, name in _BEYOND_FLOAT64)
+    nbytes = int(name.lstrip(ascii_lowercase) or 8) // 8
+    return Stored(name, eps, output, name in _FITS_FLOAT32, name in _BEYOND_FLOAT64, nbytes)
 
 
 def two_sum(a: Host, b: Host) -> tuple[Host, Host]:
@@ -71,9 +93,9 @@ def two_sum(a: Host, b: Host) -> tuple[Host, Host]:
     return total, (a - (total - b_kept)) + (b - b_kept)
 
 
-def format_bytes(size: float) -> str:
+def format_bytes(nbytes: float) -> str:
     for unit in ("bytes", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.3g} {unit}"
-        size /= 1000
-    return f"{size:,.1f} TB"
+        if nbytes < 999.5:
+            return f"{nbytes:.3g} {unit}"
+        nbytes /= 1000
+    return f"{nbytes:,.1f} TB"

@@ -28,8 +28,7 @@ def test_it_fails_without_a_card(tmp_path):
 
 def test_it_installs_offline_caps_each_step_and_records_the_outcomes(tmp_path, monkeypatch):
     files = {
-        "src/longaxis/__init__.py": "",
-        "src/longaxis/linalg.py": "import carried",
+        "src/longaxis/__init__.py": "import carried; svd = None",
         "pytest.py": """if True:
             import sys
             cases = '<testcase name="a"/><testcase classname="m" name="b"><failure message="no"/>'

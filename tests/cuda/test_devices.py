@@ -89,8 +89,8 @@ def test_models_from_a_card_load_without_cupy(machine, tmp_path):
     ("lack", "message"), [("cupy", "cuda12 or cuda13"), ("driver", "nvidia-smi")]
 )
 def test_without_a_card_cuda_is_an_error_and_auto_is_not(machine, monkeypatch, lack, message):
-    monkeypatch.setattr("longaxis.backends.devices._PAYS_FLOPS", 0)
-    monkeypatch.setattr("longaxis.backends.devices._PAYS_FLOPS_PER_ENTRY", 0)
+    monkeypatch.setattr("longaxis.runners.devices._PAYS_FLOPS", 0)
+    monkeypatch.setattr("longaxis.runners.devices._PAYS_FLOPS_PER_ENTRY", 0)
     machine.has_driver = False
     with monkeypatch.context() as patch:
         if lack == "cupy":
@@ -103,7 +103,7 @@ def test_without_a_card_cuda_is_an_error_and_auto_is_not(machine, monkeypatch, l
 def test_auto_takes_a_card_only_when_the_transfer_pays(machine, monkeypatch):
     broad = falling(300, 260)
     assert PCA(2, device="auto").fit(broad).report_.device == "cpu"
-    monkeypatch.setattr("longaxis.backends.devices._PAYS_FLOPS", 0)
+    monkeypatch.setattr("longaxis.runners.devices._PAYS_FLOPS", 0)
     assert PCA(2, device="auto").fit(X).report_.device == "cpu"
     assert PCA(2, device="auto").fit(broad).report_.device == "cuda:0"
 

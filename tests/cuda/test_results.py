@@ -164,7 +164,7 @@ def sparse_problem(shape):
     "put", [sparse.csr_matrix, sparse.csc_matrix, scipy.sparse.coo_array], ids=lambda f: f.__name__
 )
 def test_sparse(machine, monkeypatch, shape, solver, put):
-    monkeypatch.setattr("longaxis.backends.cuda.CudaBackend.block_bytes", 2**15)
+    monkeypatch.setattr("longaxis.runners.cuda.CudaRunner.block_bytes", 2**15)
     X, weights = sparse_problem(shape), np.arange(shape[0]) % 3 + 1
     data = put(scipy.sparse.coo_array(X))
     pca = PCA(3, svd_solver=solver, scale=True, device="cuda").fit(data, sample_weight=weights)

@@ -9,10 +9,11 @@ from types import ModuleType
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 from longaxis import PCA
-from longaxis.backends import cuda, staging
-from longaxis.backends.threads import blas_limit
+from longaxis.backends.cuda import CudaBackend
+from longaxis.runners import cuda, staging
 from tests.cuda import double
 from tests.cuda.double import cupy
 from tests.cuda.double.machine import RaceError
@@ -29,7 +30,7 @@ def staged_bytes(machine):
 @shapes
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
 def test_fit_transform_uploads_once_in_the_stored_type(machine, monkeypatch, shape, dtype):
-    monkeypatch.setattr(cuda.CudaBackend, "block_bytes", 2**15)
+    monkeypatch.setattr(cuda.CudaRunner, "block_bytes", 2**15)
     X = (falling(*shape) * 10 + 100).astype(dtype)
     pca = PCA(2, device="cuda")
     scores = pca.fit_transform(X)
@@ -57,15 +58,12 @@ def test_working_memory_stays_within_its_bound(machine, bound, solver, share):
     assert card.peak <= size
 
 
-def test_memory_limit_bounds_the_stack_of_slab_products(machine):
-    # At this width, the products of a block's slabs outweigh the block.
-    X, limit = np.random.default_rng(0).random((6000, 8), np.float32), 2**17
-    backend = cuda.CudaBackend(0)
-    backend.memory_limit, backend.slab_rows = limit, 2
-    with backend.session(0):
-        block = cupy.asarray(X)
-        assert_allclose(backend.cross(block, block).get(), X.T @ X, rtol=1e-4)
-    assert machine.cards[0].peak - X.nbytes <= limit
+def test_the_stack_of_slab_products_stays_smaller_than_the_block(machine):
+    # At this width, the products of all of a block's slabs would outweigh it four times.
+    X, backend = np.random.default_rng(0).random((6000, 8), np.float32), CudaBackend(0)
+    backend.slab_rows, block = 2, cupy.asarray(X)
+    assert_allclose(backend.cross(block, block).get(), X.T @ X, rtol=1e-4)
+    assert machine.cards[0].peak - X.nbytes <= X.nbytes * 2 / 3
 
 
 def test_the_card_is_left_empty_without_the_garbage_collector(machine):
@@ -81,7 +79,7 @@ def test_the_card_is_left_empty_without_the_garbage_collector(machine):
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 @pytest.mark.parametrize("offset", [0, 2**60])
 def test_frames(machine, monkeypatch, library, offset):
-    monkeypatch.setattr(cuda.CudaBackend, "block_bytes", 2**14)
+    monkeypatch.setattr(cuda.CudaRunner, "block_bytes", 2**14)
     X = falling(5000, 3).astype(np.float32)
     counts = (X[:, 0] * 10).astype(np.int64)
     columns = {"a": X[:, 1], "b": X[:, 2], "c": counts + offset}
@@ -104,7 +102,7 @@ def test_data_on_the_card_stays_there_and_blocks_add_no_waits(machine, monkeypat
     X = cupy.asarray(falling(8000, 16) + 100)
     card, counts = machine.cards[0], []
     for block_bytes in (2**16, 2**18):
-        monkeypatch.setattr(cuda.CudaBackend, "block_bytes", block_bytes)
+        monkeypatch.setattr(cuda.CudaRunner, "block_bytes", block_bytes)
         machine.waits = machine.uploaded = machine.downloaded = card.operations = 0
         PCA(2, svd_solver=solver).fit_transform(X)
         assert machine.uploaded + machine.downloaded < X.nbytes / 10
@@ -126,17 +124,17 @@ def test_all_work_follows_the_current_stream(machine, route):
 
 
 def test_cpu_workers_wait_for_the_callers_stream(machine, monkeypatch):
-    monkeypatch.setattr("longaxis.sources.table._WORTH_A_WORKER", 1)
+    monkeypatch.setattr("longaxis.runners.threads._WORTH_A_WORKER", 1)
     X = falling(8000, 16)
     pca = PCA(2, device="cpu").fit(X)
-    with cupy.cuda.Stream(non_blocking=True), blas_limit(2):
+    with cupy.cuda.Stream(non_blocking=True), threadpool_limits(2):
         assert_allclose(pca.transform(cupy.asarray(X)).get(), pca.transform(X), atol=1e-12)
 
 
 def test_several_cores_fill_the_pinned_buffer(machine):
     X = np.random.default_rng(0).random((70_001, 4))
     pca = PCA(2, device="cuda").fit(X[:100])
-    with blas_limit(3):
+    with threadpool_limits(3):
         assert_allclose(pca.transform(X), pca.to("cpu").transform(X), atol=1e-12)
 
 

@@ -1,1 +1,1 @@
-"""Where arithmetic runs: the array API by default, and what NumPy or CuPy does better."""
+"""Arithmetic on one device: the array API, NumPy with or without compiled kernels, CuPy."""

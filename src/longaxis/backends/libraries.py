@@ -13,7 +13,7 @@ from longaxis.dtypes import Array, Host
 from longaxis.errors import DeviceError
 
 
-def to_host(array: Array) -> Host:
+def to_host(array: Any) -> Host:
     if isinstance(array, np.ndarray):
         return array
     if compat.is_cupy_array(array):
@@ -35,7 +35,7 @@ def to_host(array: Array) -> Host:
     return np.asarray(array)
 
 
-def lies_on(array: Array, card: Any) -> bool:
+def lies_on(array: Any, card: Any) -> bool:
     """Whether this is a CuPy array on that card.
 
     Any other goes through the host: CuPy's copy between cards does not wait for the source's work.
@@ -74,7 +74,7 @@ class Origin:
     def on_host(self) -> bool:
         return self.xp is np or is_cpu(self.device)
 
-    def export(self, array: Array) -> Array:
+    def export(self, array: Any) -> Any:
         xp = self.xp
         if xp is np:
             return to_host(array)
@@ -100,7 +100,7 @@ class Origin:
 HOST = Origin()
 
 
-def adopt(array: Array) -> tuple[Array, Origin]:
+def adopt(array: Any) -> tuple[Array, Origin]:
     """A view of an array-API array in NumPy or CuPy, whose passes are tuned, where one exists.
 
     Neither has a bfloat16 of its own, so that type is viewed as its 16 bits.
@@ -137,5 +137,5 @@ def adopt(array: Array) -> tuple[Array, Origin]:
         return _bits(cupy.from_dlpack(array)), origin
 
 
-def _bits(array: Array) -> Array:
+def _bits(array: Any) -> Array:
     return array.view(np.int16) if array.dtype.name == "bfloat16" else array

@@ -10,24 +10,46 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from longaxis.api.pca import PCA
 from longaxis.dtypes import Host
-from longaxis.estimator import PCA
-from longaxis.model import Model
+from longaxis.model.record import Model
+from longaxis.model.summary import component_names
 from longaxis.plot import inputs
 from longaxis.plot.arrows import draw_arrows
 from longaxis.plot.cloud import draw_cloud
 from longaxis.plot.labels import read_labels
 from longaxis.plot.text import write
-from longaxis.summary import component_names
 
 _MOST_BARS = 60
 _PALE = "#9ecae1"
 
 
 def scree(pca: PCA, ax: Axes | None = None, *, top: int | None = None) -> Axes:
-    """The share of the variance in each of the `top` leading components, and the running sum."""
+    """The share of the variance in each component, and the running sum.
+
+    Parameters
+    ----------
+    pca : PCA
+        A fitted model.
+    top : int or None, default=None
+        How many leading components to show.
+    ax : matplotlib Axes or None, default=None
+        None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from longaxis import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> plot.scree(PCA().fit(X)).get_xlabel()
+    'Component'
+    """
     model = inputs.model_of(pca)
-    shares = model.shares[: inputs.read_top(top, model.count)]
+    shares = model.shares[: inputs.read_top(top, model.n_components)]
     numbers, few = np.arange(1, len(shares) + 1), len(shares) <= _MOST_BARS
     ax = _canvas(ax)
     if few:
@@ -55,11 +77,34 @@ def scores(
     continuous: bool | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The rows of X on two components, as `transform` gives them. Component 0 is PC1.
+    """The rows of X on two components, as `transform` gives them.
 
-    `labels` has one value per row. Text, booleans, categoricals and up to 20 distinct whole
-    numbers are classes, and get a legend. Other numbers get a colour bar. `continuous` overrides
-    that choice.
+    Parameters
+    ----------
+    pca : PCA
+        A fitted model.
+    X : anything that `transform` takes
+    labels : array of shape (n_samples,) or None, default=None
+        Text, booleans, categoricals and up to 20 distinct whole numbers are classes, and get a
+        legend. Other numbers get a colour bar.
+    components : two ints, default=(0, 1)
+        Rows of `components_`: 0 is PC1.
+    continuous : bool or None, default=None
+        Forces a colour bar, or a legend.
+    ax : matplotlib Axes or None, default=None
+        None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from longaxis import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> plot.scores(PCA().fit(X), X, species).get_xlabel()
+    'PC1 (92.5%)'
     """
     model = inputs.model_of(pca)
     pair = inputs.read_components(model, components)
@@ -83,13 +128,36 @@ def biplot(
     """Whitened scores, and an arrow of `loadings_` for each variable.
 
     A point's dot product with a loading is that row's centred, scaled value as the two components
-    rebuild it. All arrows are stretched by one factor, which the plot states. The `top` longest
-    are named where there is room, and the rest are faint lines. `names` replaces the fitted column
-    names. The other arguments are those of `scores`.
+    rebuild it. All arrows are stretched by one factor, which the plot states.
+
+    Parameters
+    ----------
+    pca : PCA
+        A fitted model.
+    X, labels, components, continuous
+        As for `scores`.
+    names : list of str or None, default=None
+        In place of the fitted column names.
+    top : int or None, default=30
+        The longest arrows are named where there is room, and the rest are faint lines.
+    ax : matplotlib Axes or None, default=None
+        None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from longaxis import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> plot.biplot(PCA(scale=True).fit(X), X, species).get_xlabel()
+    'PC1 (73.0%), whitened'
     """
     model = inputs.model_of(pca)
     pair = inputs.read_components(model, components)
-    names, top = inputs.read_names(pca, names), inputs.read_top(top, model.width)
+    names, top = inputs.read_names(pca, names), inputs.read_top(top, model.map.width)
     points = inputs.scores_on(pca, X, pair, whiten=True)
     ax = _cloud(ax, points, labels, continuous, _PALE)
 
@@ -105,7 +173,7 @@ def biplot(
     named = [names[i] for i in order[:top]]
     # Room beside the tips, more for longer names.
     ax.update_datalim(tips * [min(1.2 + max(map(len, named)) / 30, 2.0), 1.2])
-    draw_arrows(ax, origin, tips[:top], named, model.width, f"arrows: loadings × {factor:g}")
+    draw_arrows(ax, origin, tips[:top], named, model.map.width, f"arrows: loadings × {factor:g}")
     ax.set_aspect("equal", adjustable="datalim")
     _name_components(ax, model, pair, ", whitened")
     return ax
@@ -124,18 +192,40 @@ def axes(
 ) -> Axes:
     """Two columns of X in their own units, with principal axes one standard deviation long.
 
-    `components` defaults to the first two. If X has more columns, the arrows are the axes'
-    projections on the two shown. The other arguments are those of `biplot`.
+    Parameters
+    ----------
+    pca : PCA
+        A fitted model.
+    X, labels, names, continuous
+        As for `biplot`.
+    columns : two ints or names, default=(0, 1)
+        If X has more, the arrows are the axes' projections on these two.
+    components : list of int or None, default=None
+        The axes to draw, by default the first two.
+    ax : matplotlib Axes or None, default=None
+        None makes a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from longaxis import PCA, plot
+    >>> X, species = load_iris(return_X_y=True)
+    >>> plot.axes(PCA().fit(X), X, columns=(0, 2)).get_ylabel()
+    'x2'
     """
     model = inputs.model_of(pca)
     names = inputs.read_names(pca, names)
     pair = inputs.read_columns(names, columns)
-    components = range(min(model.count, 2)) if components is None else components
+    components = range(min(model.n_components, 2)) if components is None else components
     chosen = inputs.read_components(model, components, pair=False)
     ax = _cloud(ax, inputs.columns_of(pca, X, pair), labels, continuous, _PALE)
 
-    units = np.ones(2) if model.scale is None else model.scale[pair]
-    mean = (model.mean + model.mean_low)[pair]
+    units = np.ones(2) if model.map.scale is None else model.map.scale[pair]
+    mean = (model.map.mean + model.map.mean_low)[pair]
     tips = mean + _loadings(model, chosen)[:, pair] * units
     draw_arrows(ax, mean, tips, [_title(model, i) for i in chosen])
     # The axes are at right angles in scaled units, so those get equal lengths on the page.
@@ -167,7 +257,7 @@ def _cloud(
 
 
 def _loadings(model: Model, components: list[int]) -> Host:
-    return model.axes[components] * model.deviations[components, None]
+    return model.map.axes[components] * model.map.deviations[components, None]
 
 
 def _title(model: Model, component: int) -> str:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from longaxis.api.parameters import refusal
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Host
-from longaxis.parameters import refusal
 
 _MOST_NUMBERED_CLASSES = 20
 

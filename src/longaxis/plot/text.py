@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from matplotlib.text import Text
 
-from longaxis.summary import printable
+from longaxis.model.summary import printable
 
 _LONGEST = 40
 

@@ -2,48 +2,120 @@
 
 from __future__ import annotations
 
+import math
+from typing import ClassVar
+
 import numpy as np
 
 from longaxis import accuracy
 from longaxis.accuracy import Goal
-from longaxis.dtypes import NAMES, Array
-from longaxis.solvers import krylov
-from longaxis.solvers.result import TYPICAL, Solution, Step, conclude
-from longaxis.sources.source import Source
+from longaxis.backends.base import Spectrum
+from longaxis.matrix.matrix import Gram, Matrix
+from longaxis.precisions.floats import FLOAT32, FLOAT64
+from longaxis.solvers.iteration import ALWAYS_DIRECT, Forecast, iterate
+from longaxis.solvers.solution import Solution, Tail, conclude
+from longaxis.solvers.step import Problem, Stage, Step
 
-_MARGIN = 0.01
-"""Steps on a Gram matrix are cheap, so the iteration goes well past what the contract asks."""
+_SLOWER = 2.0
+"""Once one iteration has given up, the next is expected to take this much longer too."""
+_LEAST_RISK, _RISK_OF_ALL = 0.1, 0.3
+"""The chance that a rough precision fails for one component, and what all of them add to it.
+Round guesses: they only decide where the saving is as large as the loss."""
 
 
-def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> Solution:
-    gram = source.gram(step.dtype)
-    if step.width:
-        solution = krylov.iterate(
-            source, goal, step, lambda block: source.backend.matmul(gram, block), on_gram=_MARGIN
+class Covariance(Step):
+    names: ClassVar[tuple[str, ...]] = ("covariance_eigh",)
+    stage = Stage.FIRST_TRY
+
+    @classmethod
+    def offers(cls, problem: Problem) -> list[Step]:
+        return [cls(problem, precision) for precision in problem.gram_precisions]
+
+    @classmethod
+    def forced(cls, problem: Problem) -> list[Step]:
+        """One pass, at least as fine as the type of the results."""
+        own = FLOAT32 if problem.goal.dtype == FLOAT32.operand else FLOAT64
+        fine = (p for p in problem.gram_precisions if p.rounding <= own.rounding)
+        return [cls(problem, next(fine, FLOAT64))]
+
+    def cost(self) -> float:
+        return self.problem.gram_cost(self.precision) + min(self._eigen_costs())
+
+    def memory(self) -> float:
+        return self.problem.squares_bytes(5)
+
+    def risk(self) -> float:
+        p = self.problem
+        if self.precision == p.gram_precisions[-1]:
+            return 0.0
+        if p.size <= ALWAYS_DIRECT and p.length > 4 * p.size:
+            return 0.0
+        # Even noise is ill-conditioned when it is nearly square.
+        if p.n_components > p.size / 2 and p.length < 3 * p.size:
+            return 1.0
+        return _LEAST_RISK + _RISK_OF_ALL * p.n_components / p.size
+
+    def read(self, matrix: Matrix) -> Gram:
+        return matrix.gram(self.precision)
+
+    def solve(self, matrix: Matrix, previous: Solution | None, rival: Step | None) -> Solution:
+        gram = self.read(matrix)
+        solution = self._decompose(gram, _SLOWER if previous and previous.gave_up else 1.0)
+        return solution._replace(
+            solver=self.names[0],
+            description=f"Gram matrix in {gram.precision.name}{solution.description}",
+            passes=gram.passes,
+            precision=gram.precision,
+            gram=gram,
+            digest=gram.digest,
         )
-        if not solution.gave_up:
-            solution.description = (
-                f"Gram matrix in {NAMES[source.dtype]}, its leading eigenpairs only"
-            )
-            return solution
-    return decompose(source, goal, gram, by_svd=step.method == "covariance_svd")
+
+    def _eigen_costs(self) -> tuple[float, float]:
+        """Of a direct solution, and of block Krylov on the Gram matrix."""
+        p = self.problem
+        iterated = math.inf if p.size <= ALWAYS_DIRECT else Forecast.on_gram(p).cost
+        return p.eigen_cost(p.size, p.n_components), iterated
+
+    def _decompose(self, gram: Gram, slowness: float) -> Solution:
+        assert gram.square is not None
+        p, (direct, iterated) = self.problem, self._eigen_costs()
+        if slowness * iterated < direct:
+            solution = iterate(gram, p, Forecast.on_gram(p), direct)
+            if not solution.gave_up:
+                return solution._replace(description=", its leading eigenpairs only")
+        return from_spectrum(gram, p.goal, gram.view.backend.spectrum(gram.square, p.n_components))
 
 
-def decompose(source: Source, goal: Goal, gram: Array, *, by_svd: bool = False) -> Solution:
-    if by_svd:
-        _, squares, vectors = source.backend.svd(gram)
-    else:
-        squares, vectors = source.backend.eigh(gram)
-    squares = np.maximum(squares, 0.0)
+class CovarianceSvd(Covariance):
+    """The SVD of the same matrix, for comparison. It is never the better choice."""
+
+    names = ("covariance_svd",)
+
+    @classmethod
+    def offers(cls, problem: Problem) -> list[Step]:
+        return []
+
+    def memory(self) -> float:
+        return self.problem.squares_bytes(8)
+
+    def _decompose(self, gram: Gram, slowness: float) -> Solution:
+        assert gram.square is not None
+        _, squares, vectors = gram.view.backend.svd(gram.square)
+        return from_spectrum(gram, self.problem.goal, Spectrum(squares, lambda _: vectors))
+
+
+def from_spectrum(gram: Gram, goal: Goal, spectrum: Spectrum) -> Solution:
+    view, size = gram.view, len(spectrum.values)
+    squares = np.maximum(spectrum.values, 0.0)
     values = np.sqrt(squares)
-    noise = source.noise(squares, vectors, source.dtype)
-    assert noise is not None
-    absolute = accuracy.eigh_rounding(len(squares)) * squares[0]
-    errors = accuracy.squared_errors(squares, noise, absolute)
-    estimate = accuracy.from_squares(squares, errors, goal.needed(values, source.columns.total))
-    solution = conclude(
-        source, goal, values, vectors, estimate, f"Gram matrix in {NAMES[source.dtype]}"
-    )
-    solution.squared_errors = errors
-    solution.tail_rounding = TYPICAL * float(np.add.reduce(errors[solution.count :]))
-    return solution
+    count = goal.needed(values, view.columns.total)
+    vectors = spectrum.leading(min(count + 1, size))
+    absolute = accuracy.eigh_rounding(size) * squares[0]
+    errors = accuracy.squared_errors(squares, gram.rounding.noise(squares, vectors), absolute)
+    estimate = accuracy.from_squares(squares, errors, count)
+    # The eigensolver keeps the trace, so the tail errs no more than the leading values do.
+    tail_error = min(size - count, count + math.sqrt(size)) * absolute
+    if count < size:
+        tail_error += gram.rounding.outside(vectors[:, :count], float(squares[count:].sum()))
+    solution = conclude(view, goal, values, vectors, estimate, Tail.of(squares[count:], tail_error))
+    return solution._replace(squared_errors=errors) if vectors.shape[1] == size else solution

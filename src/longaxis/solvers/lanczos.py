@@ -1,6 +1,6 @@
 """Block Lanczos with full reorthogonalisation and thick restarts:
 
-    A Q = Q T + (next block) · B · (last block)ᵀ
+    A Q = Q T + (next panel) · B · (last panel)ᵀ
 
 so the residual of a Ritz vector Q y is B times the last rows of y.
 """
@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from longaxis.backends.base import Backend
+from longaxis.backends.factorisations import orthonormalise, random_panel
 from longaxis.dtypes import Array, Host
-from longaxis.solvers.factor import orthonormalise, random_block
 
 
 class Ritz(NamedTuple):
@@ -31,16 +31,16 @@ class Lanczos:
         backend: Backend,
         apply: Callable[[Array], Array],
         size: int,
-        width: int,
+        panel: int,
         rng: np.random.Generator,
     ) -> None:
         self._backend, self._apply, self._rng = backend, apply, rng
-        self.size, self.width = size, min(width, size)
+        self.size, self.panel = size, min(panel, size)
         self.restarted = False
         self._reach = 0
         self.projected = np.zeros((0, 0))
         self._rows = backend.empty((0, size))
-        self._next = orthonormalise(backend, random_block(backend, rng, size, self.width), rng)
+        self._next = orthonormalise(backend, random_panel(backend, rng, size, self.panel), rng)
         self._coupling = np.zeros((0, 0))
 
     @property
@@ -52,16 +52,16 @@ class Lanczos:
         return self._rows[: self.dimension, :].T
 
     def step(self) -> None:
-        backend, block = self._backend, self._next
-        old, new = self.dimension, self.dimension + block.shape[1]
+        backend, latest = self._backend, self._next
+        old, new = self.dimension, self.dimension + latest.shape[1]
         if new > self._rows.shape[0]:
-            grown = backend.empty((min(self.size, max(2 * old, 24 * self.width)), self.size))
+            grown = backend.empty((min(self.size, max(2 * old, 24 * self.panel)), self.size))
             grown[:old, :] = self._rows[:old, :]
             self._rows = grown
-        self._rows[old:new, :] = block.T
+        self._rows[old:new, :] = latest.T
         basis = self._rows[:new, :].T
-        image = self._apply(block)
-        # In exact arithmetic the image meets only this block and the one before.
+        image = self._apply(latest)
+        # In exact arithmetic the image meets only this panel and the one before.
         near = self._rows[self._reach : new, :]
         overlap = backend.matmul(near, image)
         column = backend.to_host(overlap)
@@ -76,8 +76,8 @@ class Lanczos:
             self._coupling = np.zeros((0, new - old))
             return
         rest = image - backend.matmul(near.T, overlap)
-        # The last block is whatever is left of the space.
-        seed = rest if room >= rest.shape[1] else random_block(backend, self._rng, self.size, room)
+        # The last panel is whatever is left of the space.
+        seed = rest if room >= rest.shape[1] else random_panel(backend, self._rng, self.size, room)
         unit = orthonormalise(backend, seed, self._rng, roughly=True)
         self._next = orthonormalise(backend, unit, self._rng, against=basis)
         self._coupling = backend.to_host(backend.matmul(self._next.T, rest))
@@ -93,7 +93,7 @@ class Lanczos:
         return self._backend.matmul(self.basis, self._backend.asarray(ritz.coordinates[:, :count]))
 
     def restart(self, ritz: Ritz, keep: int) -> None:
-        """Shrink the basis to the leading Ritz vectors. The next block stays as it is."""
+        """Shrink the basis to the leading Ritz vectors. The next panel stays as it is."""
         self._rows[:keep, :] = self.vectors(ritz, keep).T
         self.projected = np.diag(ritz.squares[:keep])
         self.restarted, self._reach = True, 0

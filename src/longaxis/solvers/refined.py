@@ -6,70 +6,114 @@ to those sizes and no longer to σ₁. This is the second step of CholeskyQR2, i
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from longaxis import accuracy
-from longaxis.accuracy import GRAM_ROUNDING, Goal, Noise
-from longaxis.dtypes import EPS64, F64, Array
-from longaxis.solvers import covariance
-from longaxis.solvers.factor import graded_factor
-from longaxis.solvers.result import Solution, Step, conclude
-from longaxis.sources.source import Source
+from longaxis.backends.base import Spectrum
+from longaxis.backends.factorisations import graded_factor
+from longaxis.dtypes import Array
+from longaxis.matrix.matrix import Matrix
+from longaxis.matrix.rounding import Rounding
+from longaxis.precisions.floats import FLOAT64
+from longaxis.solvers.covariance import Covariance, from_spectrum
+from longaxis.solvers.full import Full
+from longaxis.solvers.solution import Solution, Tail, conclude
+from longaxis.solvers.step import Attempt, Problem, Stage, Step
 
 _STABLE = 0.5
 """The share of the float64 floor that the product DV and the small SVD are taken to use."""
 
 
-def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> Solution:
-    backend = source.backend
-    if previous is None or previous.squared_errors is None:
-        previous = covariance.decompose(source, goal, source.last_gram)
-    assert previous.squared_errors is not None
-    trusted = _trusted(previous, source.size, goal.tol)
-    rotated = _rotated_gram(source, previous, trusted)
+class Refined(Step):
+    names = ("refined",)
+    stage = Stage.REPAIR
 
-    factor, factor_rounding = graded_factor(backend, rotated)
-    _, values, turn = backend.svd(factor)
-    vectors = backend.matmul(previous.vectors, turn)
+    @classmethod
+    def offers(cls, problem: Problem) -> list[Step]:
+        # Each gains about eight digits of the condition number, so a third would add nothing.
+        return [cls(problem), cls(problem)] if problem.gram_precisions else []
 
-    rounding = GRAM_ROUNDING * EPS64
-    diagonal = np.maximum(backend.diagonal(rotated), 0.0)
-    entry_errors = (rounding + factor_rounding) * diagonal
-    entry_errors[:trusted] += previous.squared_errors[:trusted]
-    squares = values**2
-    shared = backend.to_host(backend.asarray(entry_errors) @ (turn * turn))
-    noise = Noise(rounding * squares, shared).plus(source.noise(squares, vectors, None))
-    errors = accuracy.squared_errors(squares, noise)
-    count = goal.needed(values, source.columns.total)
-    estimate = accuracy.from_squares(squares, errors, count).plus(
-        accuracy.from_perturbation(values, _STABLE * goal.floor64 * values[0], count)
-    )
-    above_floor = np.maximum(errors - (goal.floor64 * values[0]) ** 2, 0.0)
-    relative = np.divide(above_floor, squares, out=np.zeros_like(squares), where=squares > 0)
-    source.supersede_gram((vectors * backend.asarray(values)).T, float(relative.max()))
-    description = f"refinement of {source.size - trusted} of {source.size} directions"
-    solution = conclude(source, goal, values, vectors, estimate, description)
-    solution.squared_errors = errors
-    return solution
+    @classmethod
+    def forced(cls, problem: Problem) -> list[Step]:
+        first = Covariance(problem, (FLOAT64, *problem.gram_precisions)[-1])
+        return [first, cls(problem), cls(problem), Full(problem)]
+
+    def cost(self) -> float:
+        # DV takes twice the flops of a Gram matrix, and the SVD three eigendecompositions.
+        p = self.problem
+        return p.costs.fetch + 3 * p.costs.gram + 4 * p.eigen_cost(p.size)
+
+    def memory(self) -> float:
+        return self.problem.squares_bytes(10)
+
+    def can_follow(self, previous: Attempt | None) -> bool:
+        return previous is not None
+
+    def solve(self, matrix: Matrix, previous: Solution | None, rival: Step | None) -> Solution:
+        assert previous is not None
+        goal, (start, passes) = self.problem.goal, self._with_all_vectors(matrix, previous)
+        assert start.squared_errors is not None
+        view, backend, trusted = start.view, start.view.backend, _trusted(start, goal.tol)
+        rotated = _rotated_gram(start, trusted)
+
+        factor, factor_rounding = graded_factor(backend, rotated)
+        _, values, turn = backend.svd(factor)
+        vectors, squares = backend.matmul(start.vectors, turn), values**2
+
+        diagonal = np.maximum(backend.diagonal(rotated), 0.0)
+        entry_errors = (FLOAT64.rounding + factor_rounding) * diagonal
+        entry_errors[:trusted] += start.squared_errors[:trusted]
+        noise = Rounding(backend, FLOAT64.rounding, entry_errors).noise(squares, turn)
+        if view.inherited is not None:
+            noise = noise.plus(view.inherited.noise(squares, vectors))
+        errors = accuracy.squared_errors(squares, noise)
+        count = goal.needed(values, view.columns.total)
+        estimate = accuracy.from_squares(squares, errors, count).plus(
+            accuracy.from_perturbation(values, _STABLE * goal.floor64 * values[0], count)
+        )
+        tail = Tail.of(squares[count:], float((noise.own + noise.shared)[count:].sum()))
+        above_floor = np.maximum(errors - (goal.floor64 * values[0]) ** 2, 0.0)
+        relative = np.divide(above_floor, squares, out=np.zeros_like(squares), where=squares > 0)
+        whole = (vectors * backend.asarray(values)).T
+        return conclude(view, goal, values, vectors, estimate, tail)._replace(
+            solver="refined",
+            description=f"refinement of {view.size - trusted} of {view.size} directions",
+            passes=passes + 1,
+            squared_errors=errors,
+            digest=partial(view.digest_of, whole, float(relative.max())),
+        )
+
+    def _with_all_vectors(self, matrix: Matrix, previous: Solution) -> tuple[Solution, int]:
+        """An eigenbasis of a float64 Gram matrix, and the passes that it took."""
+        is_fine = not self._is_finer_than(previous)
+        if is_fine and previous.squared_errors is not None:
+            return previous, 0
+        gram = previous.gram if is_fine and previous.gram else matrix.gram(FLOAT64)
+        assert gram.square is not None
+        squares, vectors = gram.view.backend.eigh(gram.square)
+        solution = from_spectrum(gram, self.problem.goal, Spectrum(squares, lambda _: vectors))
+        return solution, 0 if gram is previous.gram else gram.passes
 
 
-def _trusted(previous: Solution, size: int, tol: float) -> int:
+def _trusted(start: Solution, tol: float) -> int:
     """How many leading directions need no second look."""
-    error, spill, _ = previous.estimate
-    values = previous.values[: previous.count]
+    error, spill, _ = start.estimate
     # The margin covers their errors being counted again, in a cluster, in the new estimate.
-    doubtful = np.maximum(error, spill) > min(tol, 1 / 64) * values / 4
+    doubtful = np.maximum(error, spill) > min(tol, 1 / 64) * start.values[: start.n_components] / 4
     trusted = int(np.argmax(doubtful)) if doubtful.any() else 0
     # Coupling the rest to the trusted ones takes a second product, which must pay for itself.
-    return trusted if 2 * trusted >= size else 0
+    return trusted if 2 * trusted >= start.view.size else 0
 
 
-def _rotated_gram(source: Source, previous: Solution, trusted: int) -> Array:
-    backend, xp, basis = source.backend, source.backend.xp, previous.vectors
+def _rotated_gram(start: Solution, trusted: int) -> Array:
+    view, basis = start.view, start.vectors
+    backend, xp = view.backend, view.backend.xp
     if trusted == 0:
-        return source.gram_in(basis)
-    image, trailing = source.product(basis[:, trusted:], F64)
+        return view.gram_in(basis)
+    image, trailing = view.product(basis[:, trusted:], FLOAT64)
     coupling = backend.matmul(basis[:, :trusted].T, image)
-    leading = backend.asarray(np.diag(previous.values[:trusted] ** 2))
+    leading = backend.asarray(np.diag(start.values[:trusted] ** 2))
     upper, lower = xp.concat([leading, coupling], axis=1), xp.concat([coupling.T, trailing], axis=1)
     return xp.concat([upper, lower])

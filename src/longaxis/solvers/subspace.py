@@ -1,4 +1,4 @@
-"""A few components to SVD accuracy, without any matrix of the source's full size.
+"""A few components to SVD accuracy, without any matrix of the view's full size.
 
 Each sweep takes the SVD of D on the span of the vectors, their residuals and their predecessors,
 as LOBPCG does, but through a QR of D times that basis, so that nothing is squared.
@@ -9,56 +9,127 @@ from __future__ import annotations
 import numpy as np
 
 from longaxis import accuracy
-from longaxis.accuracy import GRAM_ROUNDING, Goal
-from longaxis.dtypes import EPS64, F64
-from longaxis.solvers.factor import orthonormalise, random_block
-from longaxis.solvers.result import TYPICAL, Solution, Step, conclude, stable_estimate
-from longaxis.sources.source import Source
+from longaxis.backends.factorisations import orthonormalise, random_panel
+from longaxis.dtypes import Host
+from longaxis.matrix.matrix import Matrix
+from longaxis.precisions.floats import FLOAT64
+from longaxis.solvers.iteration import ALWAYS_DIRECT, enough_residuals, rough_tail, unconverged
+from longaxis.solvers.refined import Refined
+from longaxis.solvers.solution import Solution, Tail, conclude, stable_errors
+from longaxis.solvers.step import Attempt, Problem, Stage, Step
 
-SPARE = 8
+_SPARE = 8
 """Random vectors beside the start, to find any component that its rounding had hidden."""
-FEWEST_SWEEPS = 3
-_MOST_SWEEPS = 300
+_FEWEST_SWEEPS, _USUAL_SWEEPS, _MOST_SWEEPS = 3, 4, 300
 
 
-def solve(source: Source, goal: Goal, step: Step, previous: Solution | None) -> Solution:
-    assert previous is not None
-    backend, xp = source.backend, source.backend.xp
-    rng = np.random.default_rng(step.seed + 1)
-    source.measure(F64)
-    source.supersede_gram(None)
-    vectors = previous.vectors[:, : previous.count]
-    additions = random_block(backend, rng, source.size, SPARE)
-    sweeps = 0
-    while True:
-        sweeps += 1
-        complete = vectors.shape[1] + additions.shape[1] >= source.size
-        if complete:
-            basis = xp.eye(source.size, dtype=xp.float64, device=backend.device)
-        else:
-            basis = xp.concat([vectors, orthonormalise(backend, additions, rng, vectors)], axis=1)
-        _, values, turn = backend.svd(source.triangle_in(basis))
-        count = goal.needed(values, source.columns.total)
-        values = values[: count + SPARE]
-        before, vectors = vectors, backend.matmul(basis, turn[:, : len(values)])
+class Subspace(Step):
+    stage = Stage.REPAIR
+    is_direct = False
 
-        # Within the span the SVD is already right, and the product has only rounding to add.
-        image, _ = source.product(vectors, F64)
-        for _ in range(2):
-            image = image - backend.matmul(vectors, backend.matmul(vectors.T, image))
-        residuals = np.sqrt(backend.to_host(backend.column_squares(image)))
-        known = slice(0, count + 1)
-        squares = values[known] ** 2
-        estimate = stable_estimate(source, goal, values, vectors, count).plus(
-            accuracy.from_squares(squares, np.zeros_like(squares), count, residuals[known])
+    @classmethod
+    def offers(cls, problem: Problem) -> list[Step]:
+        is_few = problem.size > ALWAYS_DIRECT and 4 * problem.n_components <= problem.size
+        return [cls(problem)] if is_few else []
+
+    def cost(self) -> float:
+        # Two passes: a QR of three times the vectors, and a product.
+        p, kept = self.problem, self.problem.n_components + _SPARE
+        factorising = 8.0 * p.length * (3 * kept) ** 2 + 3 * p.eigen_cost(3 * kept)
+        return _USUAL_SWEEPS * (2.5 * p.product_cost(kept) + factorising + p.rates.call)
+
+    def memory(self) -> float:
+        return (
+            8.0
+            * self.problem.size
+            * 12
+            * min(self.problem.size, self.problem.n_components + _SPARE)
         )
-        solution = conclude(source, goal, values, vectors, estimate, f"{sweeps} sweeps of QR")
-        solution.tail = previous.tail
-        solution.tail_rounding = TYPICAL * GRAM_ROUNDING * EPS64 * source.columns.total
-        if complete or (solution.accepted and sweeps >= FEWEST_SWEEPS):
-            return solution
-        if sweeps >= min(step.patience, _MOST_SWEEPS):
-            solution.gave_up = True
-            return solution
-        directions = image / backend.asarray(np.where(residuals > 0, residuals, 1.0))
-        additions = xp.concat([directions, before], axis=1)
+
+    def can_follow(self, previous: Attempt | None) -> bool:
+        # It converges no faster than an iteration that gave up, and adds nothing to a refinement.
+        if not isinstance(previous, Solution) or previous.gave_up or previous.solver == "refined":
+            return False
+        # With a whole eigenbasis at hand, refining it is surer, and takes one pass.
+        can_refine = Refined(self.problem).memory() <= self.problem.memory
+        return previous.squared_errors is None or not can_refine
+
+    def solve(self, matrix: Matrix, previous: Solution | None, rival: Step | None) -> Solution:
+        assert previous is not None
+        goal, (view, passes) = self.problem.goal, matrix.measure(FLOAT64)
+        backend, xp, total = view.backend, view.backend.xp, view.columns.total
+        rng = np.random.default_rng(self.problem.seed + 1)
+        patience = _USUAL_SWEEPS * max(1, rival.cost() / self.cost()) if rival else _MOST_SWEEPS
+        vectors = previous.vectors[:, : previous.n_components]
+        additions = random_panel(backend, rng, view.size, _SPARE)
+        sweeps = 0
+        while True:
+            sweeps += 1
+            complete = vectors.shape[1] + additions.shape[1] >= view.size
+            if complete:
+                basis = xp.eye(view.size, dtype=xp.float64, device=backend.device)
+            else:
+                basis = xp.concat(
+                    [vectors, orthonormalise(backend, additions, rng, vectors)], axis=1
+                )
+            _, found, turn = backend.svd(view.triangle_in(basis))
+            count = goal.needed(found, total)
+            values = found[: count + _SPARE]
+            before, vectors = vectors, backend.matmul(basis, turn[:, : len(values)])
+
+            # Within the span the SVD is already right, and the product has only rounding to add.
+            image, _ = view.product(vectors, FLOAT64)
+            for _ in range(2):
+                image = image - backend.matmul(vectors, backend.matmul(vectors.T, image))
+            residuals = np.sqrt(backend.to_host(backend.row_squares(image.T)))
+            squares = values[: count + 1] ** 2
+            estimate, inherited = stable_errors(view, goal, values, vectors, count)
+            estimate = estimate.plus(
+                accuracy.from_squares(squares, 0 * squares, count, residuals[: count + 1])
+            )
+            left_over = max(0.0, total - float(squares[:count].sum()))
+            tail = _tail(previous, values, count, left_over, inherited + FLOAT64.rounding * total)
+            tail = Tail.of(found[count:] ** 2, inherited) if complete else tail
+            solution = conclude(view, goal, values, vectors, estimate, tail)
+            converged = complete or (
+                sweeps >= _FEWEST_SWEEPS and self._is_done(solution, residuals)
+            )
+            if converged and not complete and not solution.tail_is_clear:
+                # The trace has cancelled, so one more pass measures what is left out.
+                left_over, passes = view.squares_outside(vectors[:, :count]), passes + 1
+                tail = _tail(previous, values, count, left_over, inherited)
+                solution = conclude(view, goal, values, vectors, estimate, tail)
+                converged = self._is_done(solution, residuals)
+            if converged or sweeps >= min(patience, _MOST_SWEEPS):
+                return (solution if converged else unconverged(solution))._replace(
+                    solver="randomized" if previous.gram is None else "refined",
+                    description=f"{sweeps} sweeps of QR",
+                    passes=passes + 2 * sweeps,
+                    gram=None if previous.precision.rounding > FLOAT64.rounding else previous.gram,
+                )
+            directions = image / backend.asarray(np.where(residuals > 0, residuals, 1.0))
+            additions = xp.concat([directions, before], axis=1)
+
+    def _is_done(self, solution: Solution, residuals: Host) -> bool:
+        goal, values = self.problem.goal, solution.values
+        # The product itself rounds by this much, and components below the noise need no axis.
+        rounding = (
+            goal.floor64
+            * values[0]
+            * np.maximum(values[: solution.n_components], solution.noise_levels)
+        )
+        is_small = residuals[: solution.n_components] <= np.maximum(
+            enough_residuals(solution, goal), rounding
+        )
+        return solution.excess <= 1 and solution.rank_is_clear and bool(is_small.all())
+
+
+def _tail(previous: Solution, values: Host, count: int, total: float, error: float) -> Tail:
+    """In the shape that the earlier step saw, unless its rounding hid that."""
+    squares, multiplicities, earlier_error = previous.tail
+    if previous.n_components != count or earlier_error > total:
+        # The spare values lead, and the other directions share what they leave.
+        spare, others = values[count:] ** 2, previous.view.size - len(values)
+        level = max(0.0, total - spare.sum()) / max(1, others)
+        squares, multiplicities = np.append(spare, level), np.append(np.ones(len(spare)), others)
+    return rough_tail((squares, multiplicities), 0, values[count - 1] ** 2, total, error)

@@ -82,10 +82,12 @@ class _Compressed:
 
 
 class csr_matrix(_Compressed):
+    format = "csr"
     _host_type = scipy.sparse.csr_matrix
 
 
 class csc_matrix(_Compressed):
+    format = "csc"
     _host_type = scipy.sparse.csc_matrix
 
 

@@ -1,0 +1,1 @@
+"""What users call. It checks the arguments, calls the engine, and presents the results."""

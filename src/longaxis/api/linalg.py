@@ -1,0 +1,153 @@
+"""The SVD and least squares, through the same passes as PCA."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import array_api_compat as compat
+import numpy as np
+
+from longaxis.api.parameters import is_count, read_resources, read_tolerance, refusal
+from longaxis.backends.libraries import to_host
+from longaxis.dtypes import EPS64, F64, Host, stored_as
+from longaxis.fit import engine
+from longaxis.fit.finish import make_orthonormal, reciprocals
+from longaxis.fit.least_squares import least_squares
+from longaxis.matrix.survey import Data
+from longaxis.matrix.weights import read_weights
+from longaxis.model.affine import transform
+from longaxis.model.fitted import Settings
+from longaxis.tables.intake import open_columns
+from longaxis.tables.table import Request
+
+
+class SVDResult(NamedTuple):
+    """A ≈ (U * S) @ Vh, in the library and on the device of A.
+
+    Attributes
+    ----------
+    U : array of shape (n, k)
+    S : array of shape (k,)
+    Vh : array of shape (k, d)
+
+    Examples
+    --------
+    >>> import longaxis
+    >>> longaxis.svd([[3.0, 0.0], [0.0, 4.0]]).S
+    array([4., 3.])
+    """
+
+    U: Any
+    S: Any
+    Vh: Any
+
+
+def svd(A: Any, k: int | None = None, *, tol: float | None = None, device: Any = None) -> SVDResult:
+    """The leading singular triplets of a dense or sparse matrix. It is not centred.
+
+    Parameters
+    ----------
+    A : array, data frame or sparse matrix of shape (n, d)
+    k : int or None, default=None
+        How many triplets. None gives the thin SVD.
+    tol, device
+        As for `PCA`.
+
+    Returns
+    -------
+    SVDResult
+        S and Vh meet the accuracy contract, as those of `PCA(k, center=False)` do. The columns of
+        U are orthonormal, null ones included.
+
+    Examples
+    --------
+    >>> import longaxis
+    >>> U, S, Vh = longaxis.svd([[3.0, 0.0], [0.0, 4.0], [0.0, 0.0]], 1)
+    >>> S, Vh
+    (array([4.]), array([[0., 1.]]))
+    """
+    if k is not None and not (is_count(k) and k > 0):
+        raise refusal("k", k, "None or a whole number above 0")
+    settings = Settings(k and int(k), tol=read_tolerance("tol", tol), center=False)
+    with open_columns(A, Request(read_resources(device))) as table:
+        limit = min(table.shape)
+        if limit < (k or 1):
+            raise ValueError(
+                f"A of shape {table.shape} has {limit} singular values, not k={k or 1}."
+            )
+        weights = read_weights(None, table.shape[0])
+        goal = engine.set_goal(settings, weights.totals, table.layout, table.stored.output)
+        # Nothing here depends on the values that are left out.
+        goal = goal._replace(tail_tol=1.0)
+        matrix = engine.open_matrix(Data(table, weights, center=False, scale=False))
+        model, _ = engine.decompose(matrix, goal, settings)
+        values, dtype = model.report.singular_values, goal.dtype
+        left = table.backend.asarray(transform(model.map, table, dtype, reciprocals(values, goal)))
+        left = make_orthonormal(table.runner, left, values, model.report.error, goal)
+        return SVDResult(*map(table.origin.export, (left, values.astype(dtype), model.map.axes)))
+
+
+def lstsq(
+    A: Any, b: Any, *, rank: int | None = None, rcond: float | None = None, device: Any = None
+) -> Any:
+    """The x of least norm that minimises ‖Ax − b‖. The work is in float64.
+
+    Parameters
+    ----------
+    A : array, data frame or sparse matrix of shape (n, d)
+    b : array of shape (n,) or (n, p)
+    rank : int or None, default=None
+        Singular values past this many count as zero.
+    rcond : float or None, default=None
+        So do those of at most this times the largest. None means max(n, d) ε₆₄, as in NumPy.
+    device
+        As for `PCA`.
+
+    Returns
+    -------
+    array of shape (d,) or (d, p)
+
+    Examples
+    --------
+    >>> import longaxis
+    >>> longaxis.lstsq([[1, 0], [1, 1], [1, 2]], [1, 3, 5])
+    array([1., 2.])
+    """
+    if rank is not None and not is_count(rank):
+        raise refusal("rank", rank, "None or a whole number")
+    rcond = read_tolerance("rcond", rcond)
+    with open_columns(A, Request(read_resources(device))) as table:
+        rows, width = table.shape
+        if rows == 0:
+            raise ValueError("A has no rows.")
+        given = _right_sides(b)
+        targets = _targets(given, rows, masked=np.ma.is_masked(b))
+        cut = partial(_kept, rank=rank, rcond=EPS64 * max(rows, width) if rcond is None else rcond)
+        dtype = np.promote_types(table.stored.output, stored_as(given.dtype).output)
+        solution = table.backend.astype(least_squares(table, targets, cut), dtype)
+        return table.origin.export(solution[:, 0] if given.ndim == 1 else solution)
+
+
+def _right_sides(b: Any) -> Host:
+    if not compat.is_array_api_obj(b) and np.ndim(b) == 2:
+        with open_columns(b, Request(read_resources("cpu"))) as table:
+            return table.rows_on_host().astype(table.stored.output)
+    given = to_host(b)
+    return given.astype(F64) if given.dtype == object else given
+
+
+def _targets(given: Host, rows: int, *, masked: bool) -> Host:
+    stored_as(given.dtype)
+    if given.ndim not in (1, 2) or len(given) != rows:
+        raise ValueError(
+            f"b has shape {given.shape}, but A has {rows} rows. Give b the shape ({rows},), or "
+            f"({rows}, p) for several right-hand sides."
+        )
+    if masked or not np.isfinite(given).all():
+        raise ValueError("b contains NaN, infinity or masked entries. Drop those rows of A and b.")
+    return np.asarray(given).reshape(rows, -1)
+
+
+def _kept(values: Host, rank: int | None, rcond: float) -> int:
+    return int(np.count_nonzero(values[:rank] > rcond * values[0]))

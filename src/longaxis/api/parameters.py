@@ -1,0 +1,169 @@
+"""Checking what users pass as parameters."""
+
+from __future__ import annotations
+
+import math
+import re
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+
+from longaxis.backends.libraries import to_host
+from longaxis.dtypes import F32, F64, DType, Host
+from longaxis.fit.planner import NAMED_SOLVERS
+from longaxis.model.fitted import Settings
+from longaxis.runners.devices import device_name
+from longaxis.runners.runner import Resources
+from longaxis.tables.labelled import coordinates, is_labelled
+from longaxis.tables.layout import Layout
+
+SolverName = Literal[
+    "auto", "full", "covariance_eigh", "covariance_svd", "refined", "randomized", "arpack"
+]
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b\s*", re.IGNORECASE)
+_FLAG = (bool, np.bool_)
+
+
+def read_settings(p: Any) -> Settings:
+    """From anything that has PCA's parameters as attributes."""
+    solver = p.svd_solver
+    if not isinstance(solver, str) or (solver != "auto" and solver not in NAMED_SOLVERS):
+        names = ", ".join(map(repr, ["auto", *NAMED_SOLVERS]))
+        raise refusal("svd_solver", solver, f"one of {names}")
+    _check_inert(p)
+    return Settings(
+        read_n_components(p.n_components),
+        solver if solver == "auto" else NAMED_SOLVERS[solver].names[0],
+        read_tolerance("tol", p.tol),
+        _flag("whiten", p.whiten),
+        _flag("center", p.center),
+        _scale(p.scale),
+        read_dtype(p.dtype),
+        _seed(p.random_state),
+    )
+
+
+def match_scale(settings: Settings, scale: Any, layout: Layout) -> Settings:
+    """With the divisors in the order of the columns, if both have labels."""
+    labels = None if isinstance(settings.scale, bool) else scale_labels(scale)
+    if labels is None or layout.labels is None or labels == layout.labels:
+        return settings
+    divisors = dict(zip(labels, np.asarray(settings.scale), strict=True))
+    if missing := [label for label in layout.labels if label not in divisors]:
+        raise ValueError(f"scale has no divisor labelled {missing[0]!r}, which is a column of X.")
+    if len(divisors) < len(labels):
+        raise ValueError("scale has a label twice. Give its divisors in the order of X's columns.")
+    return settings._replace(scale=np.array([divisors[label] for label in layout.labels]))
+
+
+def read_resources(device: Any, memory_limit: Any = None, progress: Any = None) -> Resources:
+    if device is not None:
+        device_name(device)
+    shown = None if progress is None else _flag("progress", progress)
+    return Resources(device, _memory(memory_limit), shown)
+
+
+def read_n_components(value: Any) -> Any:
+    if value is None or (isinstance(value, str) and value == "mle"):
+        return value
+    if is_count(value):
+        return int(value)
+    if isinstance(value, Real) and 0 < float(value) < 1:
+        return float(value)
+    raise refusal(
+        "n_components", value, "None, a whole number, a share strictly between 0 and 1, or 'mle'"
+    )
+
+
+def read_tolerance(name: str, value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, Real) and not isinstance(value, _FLAG) and 0 <= float(value) < math.inf:
+        return float(value)
+    raise refusal(name, value, "None or a number that is not negative")
+
+
+def read_dtype(value: Any) -> DType | None:
+    if value is None:
+        return None
+    # By name, so that the types of torch and JAX work too.
+    name = getattr(value, "__name__", None) or str(value).rpartition(".")[2]
+    if name in ("float32", "f4"):
+        return F32
+    if name in ("float64", "f8", "float"):
+        return F64
+    raise refusal("dtype", value, "None, 'float32' or 'float64'")
+
+
+def is_count(value: Any) -> bool:
+    # int first, because the abstract class is slow to check.
+    return isinstance(value, (int, Integral)) and not isinstance(value, bool) and int(value) >= 0
+
+
+def refusal(name: str, value: Any, expected: str) -> ValueError:
+    return ValueError(f"The {name!r} parameter must be {expected}. Got {value!r} instead.")
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, _FLAG):
+        raise refusal(name, value, "True or False")
+    return bool(value)
+
+
+def _scale(value: Any) -> bool | Host:
+    if isinstance(value, _FLAG):
+        return bool(value)
+    # The deviation of a wholly masked column is itself masked.
+    divisors = np.ma.filled(to_host(value), 0)
+    is_vector = divisors.ndim == 1 and divisors.dtype.kind in "iuf"
+    if is_vector and ((divisors >= 0) & (divisors < math.inf)).all():
+        return divisors.astype(F64)
+    raise refusal("scale", value, "True, False, or one finite, positive divisor per column")
+
+
+def scale_labels(scale: Any) -> tuple[str, ...] | None:
+    """Those of a DataArray, or of a pandas Series unless they only count its entries."""
+    if is_labelled(scale):
+        return coordinates(scale, 0)
+    if not hasattr(scale, "iloc") or list(scale.index) == list(range(len(scale))):
+        return None
+    return tuple(map(str, scale.index))
+
+
+def _seed(value: Any) -> int:
+    if value is None or is_count(value):
+        return int(value or 0)
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(value.bytes(8), "little")
+    raise refusal(
+        "random_state", value, "None, a whole number, or a NumPy RandomState or Generator"
+    )
+
+
+def _memory(value: Any) -> int | None:
+    if value is None:
+        return None
+    nbytes = value
+    if isinstance(value, str) and (match := _SIZE.fullmatch(value)):
+        number, prefix, binary = match.groups()
+        nbytes = float(number) * (1024 if binary else 1000) ** " kmgt".index(
+            (prefix or " ").lower()
+        )
+    if isinstance(nbytes, Real) and not isinstance(nbytes, _FLAG) and 1 <= float(nbytes) < math.inf:
+        return int(float(nbytes))
+    raise refusal(
+        "memory_limit", value, "None, a number of bytes, or a size such as '256MB' or '2GiB'"
+    )
+
+
+def _check_inert(p: Any) -> None:
+    """scikit-learn's parameters that have no effect here still get its checks."""
+    _flag("copy", p.copy)
+    if p.iterated_power != "auto" and not is_count(p.iterated_power):
+        raise refusal("iterated_power", p.iterated_power, "'auto' or a whole number")
+    if not is_count(p.n_oversamples) or p.n_oversamples < 1:
+        raise refusal("n_oversamples", p.n_oversamples, "a whole number above 0")
+    if p.power_iteration_normalizer not in ("auto", "QR", "LU", "none"):
+        expected = "'auto', 'QR', 'LU' or 'none'"
+        raise refusal("power_iteration_normalizer", p.power_iteration_normalizer, expected)

@@ -1,0 +1,739 @@
+"""The PCA estimator: it validates, calls the engine, and presents."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from copy import copy as shallow_copy
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import validate_data
+
+from longaxis.api import saving
+from longaxis.api.attributes import EditedModelError, FittedAttributes
+from longaxis.api.parameters import (
+    SolverName,
+    match_scale,
+    read_n_components,
+    read_resources,
+    read_settings,
+)
+from longaxis.api.state import State, leading_count
+from longaxis.backends.libraries import to_host
+from longaxis.dtypes import F64, Array, DType
+from longaxis.fit import fitting
+from longaxis.matrix.weights import read_weights
+from longaxis.model import affine, density, limits, summary
+from longaxis.model.affine import AffineMap, FewRows, is_few_rows
+from longaxis.model.distances import distances
+from longaxis.model.edits import EDITABLE
+from longaxis.model.fitted import Fitted, Settings
+from longaxis.model.limits import ControlLimits
+from longaxis.model.record import Model
+from longaxis.model.summary import Summary
+from longaxis.runners.devices import origin_of
+from longaxis.runners.progress import Progress
+from longaxis.runners.runner import Resources
+from longaxis.tables.intake import open_columns, open_table
+from longaxis.tables.layout import Layout
+from longaxis.tables.table import Request, Table
+
+_STAYS_ON_HOST = (None, "cpu", "auto")
+
+
+class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Principal component analysis that picks its method by conditioning and reports its error.
+
+    It takes dense arrays of any array-API library, data frames, sparse matrices, HDF5, Zarr and
+    Dask arrays, and iterators of batches. The input is never changed.
+
+    Parameters
+    ----------
+    n_components : int, float, "mle" or None, default=None
+        How many components to keep: a count, the fewest that explain more than a share of the
+        variance, Minka's Bayesian choice, or with None all min(n_samples, n_features).
+    svd_solver : str, default="auto"
+        "auto" takes the cheapest route that meets the accuracy contract. "full",
+        "covariance_eigh", "covariance_svd", "refined" and "randomized" (also "arpack") run as
+        named, and warn with `AccuracyWarning` if their estimate misses the contract.
+    tol : float or None, default=None
+        The relative error allowed in each singular value: by default 1e-4 in float32 and 1e-8 in
+        float64. 0 asks for what a stable SVD gives.
+    device : str, device object or None, default=None
+        Where the work runs: None for where the data is, "cpu", "cuda", "cuda:1", or "auto" for a
+        GPU when there is one and the work pays for the transfer. Results always come back in
+        the library and on the device of the input.
+    whiten : bool, default=False
+        Give the scores unit variance. Components at the noise level get a score of 0.
+    center : bool, default=True
+        Subtract the column means.
+    scale : bool or array of shape (n_features,), default=False
+        Divide each column by its standard deviation, or by the given divisor.
+    dtype : "float32", "float64" or None, default=None
+        The type of the results. None gives float32 for 16- and 32-bit floats, else float64.
+    memory_limit : int, str or None, default=None
+        A bound on the working memory, in bytes or as text such as "2GB".
+    progress : bool or None, default=None
+        Whether to show a progress bar. None shows one for long work in a terminal or notebook.
+    random_state : int, RandomState, Generator or None, default=None
+        Seeds the start of iterative routes. None uses a fixed seed.
+    copy, iterated_power, n_oversamples, power_iteration_normalizer
+        Accepted for scikit-learn's sake, and without effect.
+
+    Attributes
+    ----------
+    components_ : array of shape (n_components, n_features)
+        The principal axes. The largest entry of each is positive.
+    explained_variance_, explained_variance_ratio_, singular_values_ : arrays of (n_components,)
+    loadings_ : array of shape (n_components, n_features)
+        The axes times the standard deviations of their components.
+    mean_, scale_ : arrays of shape (n_features,)
+        What is subtracted from each column, and what it is then divided by.
+    noise_variance_ : float
+        The mean variance of the components that were left out.
+    rank_ : int
+        How many of the components stand above the input's rounding noise.
+    report_ : Report
+        Which method ran, why, and how accurate the result is.
+    n_components_, n_samples_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Notes
+    -----
+    `transform` and `inverse_transform` follow whatever is assigned to, or edited in,
+    `components_`, `mean_`, `explained_variance_` and `scale_`.
+
+    Examples
+    --------
+    >>> from longaxis import PCA
+    >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+    >>> pca = PCA(1).fit(X)
+    >>> pca.components_, pca.explained_variance_ratio_
+    (array([[1., 0.]]), array([0.8]))
+    """
+
+    # Pickles name the class by this module, so that they do not depend on the package's layout.
+    __module__ = "longaxis"
+
+    def __init__(
+        self,
+        n_components: int | float | Literal["mle"] | None = None,
+        *,
+        svd_solver: SolverName = "auto",
+        tol: float | None = None,
+        device: Any = None,
+        whiten: bool = False,
+        center: bool = True,
+        scale: Any = False,
+        dtype: Any = None,
+        memory_limit: int | str | None = None,
+        progress: bool | None = None,
+        random_state: Any = None,
+        copy: bool = True,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
+    ) -> None:
+        self.n_components = n_components
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.device = device
+        self.whiten = whiten
+        self.center = center
+        self.scale = scale
+        self.dtype = dtype
+        self.memory_limit = memory_limit
+        self.progress = progress
+        self.random_state = random_state
+        self.copy = copy
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
+
+    # Fitting
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the components. If this fails, the estimator stays as it was.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            Or an iterator of such batches, each of which is read once.
+        y : ignored
+        sample_weight : array of shape (n_samples,) or None, default=None
+            A weight counts repeats of its row.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).components_
+        array([[1., 0.]])
+        """
+        settings = read_settings(self)
+        if isinstance(X, Iterator):
+            self._adopt(self._fit_batches(X, sample_weight, settings))
+            return self
+        with open_columns(X, Request(self._resources())) as table:
+            state = self._fit_table(table, sample_weight, settings)
+        self._adopt(state)
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit on X and return its scores. Host data is uploaded to a GPU once for both.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array of shape (n_samples,) or None, default=None
+            A weight counts repeats of its row.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit_transform(X).ravel()
+        array([-2.,  2.,  0.,  0.])
+        """
+        settings = read_settings(self)
+        with open_columns(X, Request(self._resources())) as table:
+            state = self._fit_table(table, sample_weight, settings)
+            map, is_few = state.model.map, self.device in _STAYS_ON_HOST and is_few_rows(X)
+            few_rows = FewRows.of(map, self.whiten) if is_few else None
+            scores = few_rows.scores(X) if few_rows else None
+            if scores is None:
+                gains = map.whitening() if self.whiten else None
+                scores = table.deliver(affine.transform(map, table, map.dtype, gains))
+        self._adopt(state)
+        return scores
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add a batch of any size. The result meets the contract for all the rows so far.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array of shape (n_samples,) or None, default=None
+            A weight counts repeats of its row.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).partial_fit(X[:1]).partial_fit(X[1:]).n_samples_
+        4
+        """
+        self._adopt(self._with_batch(X, sample_weight, read_settings(self), self._resources()))
+        return self
+
+    def merge(self, other: PCA) -> Self:
+        """A new model of the rows of both, with this model's parameters.
+
+        Parameters
+        ----------
+        other : PCA
+            Fitted on the same columns. Both models must be able to take more rows.
+
+        Returns
+        -------
+        PCA
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X[:2]).merge(PCA(1).fit(X[2:])).explained_variance_ratio_
+        array([0.8])
+        """
+        if not isinstance(other, PCA):
+            raise TypeError(f"merge takes a fitted longaxis.PCA, not {type(other).__name__}.")
+        first, second = self._fitted.fitted, other._fitted.fitted
+        layout = first.layout.joined(second.layout, "The other model")
+        settings = match_scale(read_settings(self), self.scale, layout)
+        return self._with(
+            State(fitting.merge(first, second, layout, settings), self._fitted.origin)
+        )
+
+    def truncate(self, n_components: int | float) -> Self:
+        """A new model with the leading components only, without fitting again.
+
+        Parameters
+        ----------
+        n_components : int or float
+            A count, or the share of the variance to exceed.
+
+        Returns
+        -------
+        PCA
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA().fit(X).truncate(0.7).n_components_
+        1
+        """
+        wanted = read_n_components(n_components)
+        if wanted is None or wanted == "mle":
+            raise ValueError(f"truncate takes a count or a share of the variance, not {wanted!r}.")
+        model, (layout, settings, _, stream) = self._model("truncate"), self._fitted.fitted
+        model = model.selected(np.arange(leading_count(model, wanted)))
+        fitted = Fitted(layout, settings._replace(n_components=wanted), model, stream)
+        truncated = self._with(State(fitted, self._fitted.origin))
+        truncated.n_components = n_components
+        return truncated
+
+    def to(self, device: Any) -> Self:
+        """A new model that works on another device, and whose attributes lie there.
+
+        Parameters
+        ----------
+        device : str, device object or None
+            As for `PCA`.
+
+        Returns
+        -------
+        PCA
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).to("cpu").device
+        'cpu'
+        """
+        origin, edits = origin_of(device), self._edits()
+        state = self._state if edits else self._fitted
+        moved = self._with(state and State(state.known(), origin))
+        moved.__dict__.update({name: origin.export(value.copy()) for name, value in edits.items()})
+        moved.device = device
+        return moved
+
+    def save(self, path: str | os.PathLike[str], *, resumable: bool = True) -> None:
+        """Write the model to one .npz file, which `longaxis.load` opens on any device.
+
+        Parameters
+        ----------
+        path : str or path
+            A file that is there already is replaced at once, and keeps its permissions.
+        resumable : bool, default=True
+            Whether to include the d x d digest that `partial_fit` and `merge` need, if it was kept.
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> import longaxis, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     PCA(1).fit(X).save(f"{folder}/model.npz")
+        ...     longaxis.load(f"{folder}/model.npz").n_components_
+        1
+        """
+        edits, fitted = self._edits(), None
+        if edits:
+            self._edited()
+        if self._state is not None or not edits:
+            state = self._fitted if resumable else self._solved
+            fitted = state.without_rows() if resumable else state.known()._replace(stream=None)
+        output = getattr(self, "_sklearn_output_config", {}).get("transform")
+        # PCA's own parameters, since `load` makes a PCA whatever subclass this is.
+        parameters = {name: getattr(self, name) for name in PCA._get_param_names()}
+        saving.save(path, parameters, output, fitted, edits)
+
+    # Applying
+
+    def transform(self, X: Any) -> Any:
+        """The scores of X: its centred, scaled rows in the basis of the components.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            In the library and on the device of X.
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).transform([[3, 5]])
+        array([[3.]])
+        """
+        if self.device in _STAYS_ON_HOST and is_few_rows(X):
+            scores = self._quick_scores(X, self.whiten)
+            if scores is not None:
+                return scores
+        return self._scores(X, self._edited().map, self.whiten)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """Rows in the original units, from their scores.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_components)
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            Columns that were masked in the fit are masked, or NaN in a library without masks.
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).inverse_transform([[3]])
+        array([[3., 0.]])
+        """
+        map = self._edited().map
+        with open_table(X, Request(self._resources(), map.width)) as table:
+            if table.layout.width != len(map.axes):
+                raise ValueError(
+                    f"X has {table.layout.width} columns, but the model has {len(map.axes)} "
+                    "components. inverse_transform takes scores, as transform returns them."
+                )
+            self._check_score_order(table.layout)
+            dtype = self._dtype_for(map, table)
+            rows = table.deliver(affine.inverse_transform(map, table, dtype, self.whiten))
+        if not (map.masked and isinstance(rows, np.ndarray)):
+            return rows
+        masked = np.ma.array(rows)
+        masked[:, list(map.masked)] = np.ma.masked
+        return masked
+
+    def hotelling_t2(self, X: Any) -> Any:
+        """Hotelling's T² of each row: Σ score² / variance, over the components above the noise.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,)
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).hotelling_t2([[4, 5]])
+        array([6.])
+        """
+        model = self._model("hotelling_t2", any_variances=True)
+        return self._apply(X, model, distances, gains=model.map.whitening())
+
+    def reconstruction_error(self, X: Any) -> Any:
+        """Each row's squared distance from the components' subspace, after any scaling.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,)
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).reconstruction_error([[4, 5]])
+        array([25.])
+        """
+        model = self._model("reconstruction_error", any_variances=True)
+        return self._apply(X, model, distances, residual_gain=1.0)
+
+    def score_samples(self, X: Any) -> Any:
+        """The log-likelihood of each row under probabilistic PCA.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,)
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).score_samples([[0, 0], [0, 3]]).round(2)
+        array([-2.13, -8.88])
+        """
+        return self._apply(X, self._distribution("score_samples"), density.log_likelihood)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of the rows.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : ignored
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> round(PCA(1).fit(X).score(X), 2)
+        -2.88
+        """
+        model = self._distribution("score")
+        with self._open_like_fit(X, self._resources(), max(model.n_components, 1)) as table:
+            # In float64, since wide data has scores too large for float32 to hold to 0.05.
+            scores = density.log_likelihood(model, table, self._dtype_for(model.map, table), F64)
+            return float(np.mean(to_host(scores)))
+
+    # Reading
+
+    def get_covariance(self) -> Any:
+        """The covariance of the data under probabilistic PCA, in the original units.
+
+        Returns
+        -------
+        array of shape (n_features, n_features)
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).get_covariance().diagonal().round(2)
+        array([2.67, 0.67])
+        """
+        matrix = density.covariance(self._distribution("get_covariance"), inverse=False)
+        return self._fitted.origin.export(matrix)
+
+    def get_precision(self) -> Any:
+        """The inverse of `get_covariance`.
+
+        Returns
+        -------
+        array of shape (n_features, n_features)
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).get_precision().diagonal()
+        array([0.375, 1.5  ])
+        """
+        matrix = density.covariance(self._distribution("get_precision"), inverse=True)
+        return self._fitted.origin.export(matrix)
+
+    def control_limits(self, alpha: float = 0.05) -> ControlLimits:
+        """The T² and the reconstruction error that new, normally distributed rows rarely exceed.
+
+        Parameters
+        ----------
+        alpha : float, default=0.05
+            The share of such rows that each limit flags.
+
+        Returns
+        -------
+        ControlLimits
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> pca = PCA(1).fit(X)
+        >>> pca.hotelling_t2([[1, 0], [9, 0]]) > pca.control_limits().hotelling_t2
+        array([False,  True])
+        """
+        model = self._model("control_limits")
+        return limits.control_limits(model, self._fitted.fitted.settings, alpha)
+
+    def summary(self, of: Literal["components", "variables"] = "components") -> Summary:
+        """A table of the components, or of each variable's correlations and contributions.
+
+        Parameters
+        ----------
+        of : "components" or "variables", default="components"
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA().fit(X).summary()
+             deviation   share  cumulative
+        PC1     1.6330  80.00%      80.00%
+        PC2    0.81650  20.00%     100.00%
+        """
+        model = self._model("summary")
+        if of == "components":
+            return summary.components(model)
+        if of == "variables":
+            centred = self._fitted.fitted.settings.center
+            return summary.variables(model, self._layout.labels, centred=centred)
+        raise ValueError(f"summary takes 'components' or 'variables', not {of!r}.")
+
+    # Plumbing
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.sparse = True
+        tags.array_api_support = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With host arrays alone, so that it opens without the library that the data came in."""
+        own = super().__getstate__()
+        kept = {k: v for k, v in own.items() if k not in (*EDITABLE, "_state", "_few_rows")}
+        state = self._state and saving.pickled(self._state.without_rows())
+        return {**kept, **saving.portable(own), **self._edits(), "_state": state}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        state = saved.get("_state") and State(saving.unpickled(saved["_state"]))
+        super().__setstate__({**saved, "_state": state, "_few_rows": {}})
+
+    def _resources(self) -> Resources:
+        return read_resources(self.device, self.memory_limit, self.progress)
+
+    def _with(self, state: State | None) -> Self:
+        new = object.__new__(type(self))
+        for name, value in vars(self).items():
+            new.__dict__[name] = shallow_copy(value) if isinstance(value, dict) else value
+        new._adopt(state)
+        return new
+
+    def _distribution(self, result: str) -> Model:
+        model, assigned = self._model(result, any_variances=True), vars(self).get("noise_variance_")
+        model.map.checked_deviations()
+        if assigned is not None and not np.isclose(
+            float(assigned), model.noise_deviation**2, atol=0
+        ):
+            raise EditedModelError(
+                f"{result} uses the fitted noise, and not the noise_variance_ that was assigned. "
+                "Delete that attribute to go on."
+            )
+        return model
+
+    def _dtype_for(self, map: AffineMap, table: Table) -> DType:
+        chosen = self._state.fitted.settings.dtype if self._state else None
+        return chosen or np.promote_types(map.dtype, table.stored.output)
+
+    def _scores(self, X: Any, map: AffineMap, whiten: bool) -> Any:
+        gains = map.whitening() if whiten else None
+        with self._open_like_fit(X, self._resources(), max(len(map.axes), 1)) as table:
+            return table.deliver(affine.transform(map, table, self._dtype_for(map, table), gains))
+
+    def _apply(self, X: Any, model: Model, function: Callable[..., Array], **options: Any) -> Any:
+        with self._open_like_fit(X, self._resources(), max(model.n_components, 1)) as table:
+            dtype = self._dtype_for(model.map, table)
+            return table.deliver(function(model, table, dtype, **options))
+
+    def _open_like_fit(self, X: Any, resources: Resources, vectors: int | None) -> Table:
+        table = open_columns(X, Request(resources, vectors))
+        if self.__sklearn_is_fitted__() and (seen := table.layout) != (fitted := self._layout):
+            named = {layout.labelling == "names" for layout in (seen, fitted)}
+            is_frame = hasattr(X, "iloc") and seen.labels != fitted.labels
+            if len(named) == 2 or (named == {True} and is_frame):
+                # Its warnings and errors about names are the ones that programs expect.
+                validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+            fitted.check(seen, "X")
+        return table
+
+    def _check_score_order(self, layout: Layout) -> None:
+        if layout.labels is None:
+            return
+        expected = tuple(self.get_feature_names_out())
+        if layout.labels != expected and sorted(layout.labels) == sorted(expected):
+            raise ValueError(f"The score columns are out of order. Pass X[{list(expected)}].")
+
+    def _fit_table(self, table: Table, sample_weight: Any, settings: Settings) -> State:
+        weights = read_weights(sample_weight, table.shape[0])
+        settings = match_scale(settings, self.scale, table.layout)
+        return State(fitting.fit_table(table, weights, settings), table.origin)
+
+    def _with_batch(
+        self, X: Any, sample_weight: Any, settings: Settings, resources: Resources
+    ) -> State:
+        earlier = self._state.fitted if self._state else None
+        with self._open_like_fit(X, resources, None) as table:
+            layout = earlier.layout.joined(table.layout, "X") if earlier else table.layout
+            weights = read_weights(sample_weight, table.shape[0])
+            settings = match_scale(settings, self.scale, layout)
+            return State(fitting.add_batch(earlier, table, weights, layout, settings), table.origin)
+
+    def _fit_batches(self, batches: Iterator[Any], sample_weight: Any, settings: Settings) -> State:
+        if sample_weight is not None:
+            raise ValueError("An iterator takes no sample_weight. Pass weights to partial_fit.")
+        resources, fresh = self._resources(), self._with(None)
+        progress, quiet, rows = Progress(resources.progress), resources._replace(progress=False), 0
+        progress.start("batches", None)
+        try:
+            for batch in batches:
+                fresh._adopt(fresh._with_batch(batch, None, settings, quiet))
+                progress.advance(fresh.n_samples_ - rows)
+                rows = fresh.n_samples_
+            if fresh._state is None:
+                raise ValueError("The iterator gave no batches. It may have been used up already.")
+            state = State(fresh._state.without_rows(), fresh._state.origin)
+            return State(state.fitted._replace(model=state.model), state.origin)
+        except BaseException as error:
+            if fresh._state is not None:
+                # The iterator cannot give those rows again.
+                error.partial_model = fresh  # type: ignore[attr-defined]
+                error.add_note(
+                    f"The {fresh.n_samples_:,} rows read so far are kept in this exception's "
+                    "partial_model, on which partial_fit can go on."
+                )
+            raise
+        finally:
+            progress.close()
+
+
+def load(path: str | os.PathLike[str]) -> PCA:
+    """Open a model that `PCA.save` wrote, in this release or an earlier one. No code in it is run.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    PCA
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a model, or is of a newer format.
+
+    Examples
+    --------
+    >>> import longaxis, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     longaxis.PCA(1).fit([[0, 1], [2, 1]]).save(f"{folder}/model.npz")
+    ...     longaxis.load(f"{folder}/model.npz").mean_
+    array([1., 1.])
+    """
+    parameters, output, fitted, edits = saving.load(path, PCA._get_param_names())
+    pca = PCA(**parameters).set_output(transform=output)._with(State(fitted) if fitted else None)
+    vars(pca).update(edits)
+    return pca

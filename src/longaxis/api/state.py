@@ -1,0 +1,55 @@
+"""A fit as an estimator holds it. It is replaced whole, and only on success."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from longaxis.accuracy import count_for_share
+from longaxis.backends.libraries import HOST, Origin
+from longaxis.fit import streams
+from longaxis.model.fitted import Fitted
+from longaxis.model.record import Model
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    fitted: Fitted
+    origin: Origin = HOST
+    """Where the attributes are handed out."""
+
+    @cached_property
+    def model(self) -> Model:
+        """A stream is decomposed when its results are first read, and not for every batch."""
+        layout, settings, model, stream = self.fitted
+        if model is not None:
+            return model
+        assert stream is not None
+        return streams.solve(stream, layout, settings)
+
+    def known(self) -> Fitted:
+        """With the model, if it has been found."""
+        return self.fitted._replace(model=vars(self).get("model", self.fitted.model))
+
+    def without_rows(self) -> Fitted:
+        """For saving: with any rows that wait for a full block digested."""
+        fitted = self.known()
+        return fitted._replace(
+            stream=fitted.stream and streams.flushed(fitted.stream, fitted.settings)
+        )
+
+
+def leading_count(model: Model, wanted: int | float) -> int:
+    """The components that a count, or a share of the variance, stands for."""
+    count = wanted
+    if isinstance(count, float):
+        count = count_for_share(model.shares.astype(model.map.dtype), count)
+        count = count if model.tail_share else min(count, model.n_components)
+    if count > model.n_components:
+        raise ValueError(
+            f"Cannot truncate to {wanted!r}: the model has {model.n_components} components, "
+            f"which explain {np.sum(model.shares):.2%} of the variance. Fit again for more."
+        )
+    return count

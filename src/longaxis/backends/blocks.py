@@ -1,0 +1,180 @@
+"""One block of a table, Y, and the arithmetic that a pass may ask of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from longaxis.backends.centring import Centring
+from longaxis.dtypes import F64, Array, DType, Parts, stored_as
+
+if TYPE_CHECKING:
+    from longaxis.backends.base import Backend
+
+
+class Block:
+    """A dense block, centred before anything else. A backend may override any step to fuse it."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        array: Any,
+        roots: Array | None = None,
+        column_roots: Array | None = None,
+    ) -> None:
+        self.backend, self.array, self._column_roots = backend, array, column_roots
+        self.roots = roots
+        """The roots of the row weights, which the entries already carry."""
+
+    def transposed(self) -> Block:
+        return type(self)(self.backend, self.array.T, self._column_roots, self.roots)
+
+    def dense(self) -> Array:
+        return self.array
+
+    def mapped(self, function: Callable[[Any], Array]) -> Block:
+        """With a function that keeps 0 at 0 applied to each entry."""
+        return Block(self.backend, self.backend.xp.astype(function(self.array), self.array.dtype))
+
+    def sums(self) -> Array:
+        """The weighted column sums."""
+        return self.backend.cross(self.row_roots()[:, None], self.array)[0, :]
+
+    def moments(self) -> Parts:
+        """The weighted column sums, and the column sums of squares."""
+        return self.sums(), self.mapped(self.backend.xp.square).sums()
+
+    def gram(self, *, sums: bool) -> Parts:
+        """YᵀY, and if asked the column sums."""
+        return (self._square(), self.sums()) if sums else (self._square(),)
+
+    def exact_gram(self, *, sums: bool) -> Parts:
+        """The same without rounding, for float32 entries that are whole and at most 255 in size."""
+        # 256 such products stay under 2²⁴.
+        square = self.backend.cross(self.array, self.array, 256)
+        return (square, self.sums()) if sums else (square,)
+
+    def times(self, basis: Array, offset: Array | None = None) -> Block:
+        """Z = Y · basis − roots · offset. In a null direction the offset is all there is."""
+        projected = self._times(basis)
+        if offset is not None:
+            projected -= offset if self.roots is None else self.roots[:, None] * offset
+        return Block(self.backend, projected, self.roots)
+
+    def product(self, basis: Array, offset: Array | None = None) -> Parts:
+        """YᵀZ and ZᵀZ for the Z of `times`, and with an offset the column sums of Z."""
+        projected = self.times(basis, offset)
+        return self.cross(projected.dense()), *projected.gram(sums=offset is not None)
+
+    def cross(self, matrix: Array) -> Array:
+        return self.backend.cross(self.array, matrix)
+
+    def affine(self, matrix: Array, bias: Array | None, out: Array) -> None:
+        """out = Y · matrix − bias."""
+        product = self._times(matrix)
+        if bias is not None:
+            product -= bias
+        out[...] = self.backend.xp.astype(product, out.dtype, copy=False)
+
+    def residuals(self, scores: Array, axes: Array, offset: Array) -> Array:
+        """Each row's squared distance from roots · offset + scores · axes."""
+        difference = self.backend.matmul(scores, axes)
+        difference += offset if self.roots is None else self.roots[:, None] * offset
+        difference -= self.dense()
+        return self.backend.row_squares(difference)
+
+    def row_roots(self) -> Array:
+        if self.roots is not None:
+            return self.roots
+        array, backend = self.array, self.backend
+        return backend.xp.ones(array.shape[0], dtype=array.dtype, device=backend.device)
+
+    def _times(self, matrix: Array) -> Array:
+        return self.backend.matmul(self.array, matrix)
+
+    def _square(self) -> Array:
+        return self.backend.cross(self.array, self.array)
+
+
+class SparseBlock(Block):
+    """A SciPy or CuPy matrix in CSR or CSC form."""
+
+    @classmethod
+    def of(cls, backend: Backend, raw: Any, centring: Centring, dtype: DType) -> SparseBlock:
+        """Centred, which fills only the shifted columns."""
+        shift, _, down, up, roots, _ = centring
+        exact = dtype if down is None and stored_as(raw.dtype).fits_float32 else F64
+        block = _with_entries(raw, backend.astype(raw.data, exact))
+        if down is not None:
+            block = _scaled(block, backend.asarray(down), axis=1)
+        if shift is not None:
+            row = backend.asarray(shift if down is None else shift * down, exact)
+            block = block - _repeated(backend, row, block.shape[0])
+        if up is not None:
+            block = _scaled(block, backend.asarray(up, dtype), axis=1)
+        on_device = None if roots is None else backend.asarray(roots[:], dtype)
+        if on_device is not None:
+            block = _scaled(block, on_device, axis=0)
+        return cls(backend, _with_entries(block, backend.astype(block.data, dtype)), on_device)
+
+    def dense(self) -> Array:
+        return self.array.toarray()
+
+    def mapped(self, function: Callable[[Any], Array]) -> Block:
+        entries = self.backend.astype(function(self.array.data), self.array.dtype)
+        return SparseBlock(self.backend, _with_entries(self.array, entries))
+
+    def sums(self) -> Array:
+        backend, array, rows = self.backend, self.array, self.array.shape[0]
+        if not backend.on_host:
+            return array.T @ self.row_roots()
+        # By slabs, since in one long sum of equal values every addition rounds the same way.
+        edges = np.append(np.arange(0, rows, backend.slab_rows), rows).astype(array.indptr.dtype)
+        parts = (self.row_roots(), np.arange(rows, dtype=edges.dtype), edges)
+        slabs = backend.sparse.csr_matrix(parts, shape=(len(edges) - 1, rows))
+        return (slabs @ array).T @ np.ones(len(edges) - 1)
+
+    def cross(self, matrix: Array) -> Array:
+        return self.array.T @ matrix
+
+    def residuals(self, scores: Array, axes: Array, offset: Array) -> Array:
+        # From squares, since the reconstruction would be dense. Axes that were rounded to
+        # float32 are not orthonormal enough for plain Pythagoras.
+        xp, row_squares = self.backend.xp, self.backend.row_squares
+        squares = _with_entries(self.array, xp.square(self.array.data)) @ xp.ones_like(offset)
+        lengths = squares - 2 * (self.array @ offset) + offset @ offset
+        rebuilt = xp.sum(scores @ (axes @ axes.T) * scores, axis=1)
+        return xp.maximum(lengths - row_squares(scores) * 2 + rebuilt, 0.0)
+
+    def _times(self, matrix: Array) -> Array:
+        return self.array @ matrix
+
+    def _square(self) -> Array:
+        return (self.array.T @ self.array).toarray()
+
+
+def _with_entries(matrix: Any, entries: Array) -> Any:
+    if entries is matrix.data:
+        return matrix
+    return type(matrix)((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
+
+
+def _scaled(matrix: Any, factors: Array, axis: int) -> Any:
+    """With each row (axis 0) or each column (axis 1) multiplied by its factor."""
+    compressed = matrix if matrix.format == "csr" else matrix.T
+    by_line = (axis == 0) == (matrix.format == "csr")
+    places = compressed.tocoo(copy=False).row if by_line else matrix.indices
+    return _with_entries(matrix, matrix.data * factors[places])
+
+
+def _repeated(backend: Backend, row: Array, count: int) -> Any:
+    """A sparse matrix of `count` such rows."""
+    xp = backend.xp
+    filled = xp.nonzero(row)[0]
+    index_type = xp.int32 if max(count * filled.shape[0], count, *row.shape) < 2**31 else xp.int64
+    indices = xp.tile(filled, (count,)).astype(index_type)
+    starts = (xp.arange(count + 1) * filled.shape[0]).astype(index_type)
+    parts = (xp.tile(row[filled], (count,)), indices, starts)
+    return backend.sparse.csr_matrix(parts, shape=(count, row.shape[0]))

@@ -1,0 +1,227 @@
+"""Prepare raw rows while copying them into panels: the one place that knows how they are stored."""
+
+import ctypes
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import cgutils, types
+from numpy.typing import DTypeLike, NDArray
+
+from longaxis.backends.compiled import simd
+from longaxis.backends.compiled.jit import HALF, subroutine
+from longaxis.backends.compiled.simd import broadcast, fma, lanes, load, load_first, store, zeros
+
+Array = NDArray[Any]
+# A part of Y: its first row, height, first column and width.
+Block = tuple[int, int, int, int]
+
+# These stand for absent vectors of any length: a read beyond the end is moved back inside.
+ZEROS, ONES = np.zeros(64), np.ones(64)
+CACHE_LINE = 64
+
+
+class Rows(NamedTuple):
+    """The matrix Y = (raw - shifts) * scales. Any vector may be None.
+
+    Where float32 holds every value of raw's dtype and products are float32, the shifts are
+    subtracted in float32, and must be exact in it. Otherwise they are subtracted in float64.
+    """
+
+    raw: Array
+    column_shift: Array | None = None
+    row_shift: Array | None = None
+    column_scale: Array | None = None
+    row_scale: Array | None = None
+
+
+class Source(NamedTuple):
+    """Rows as kernels take them: as lines that run the way memory does."""
+
+    lines: Array
+    shift_along: Array
+    scale_along: Array
+    shift_across: Array
+    scale_across: Array
+    is_plain: bool  # The lines are rows, and all prepared alike.
+    lines_are_columns: bool
+    height: int
+    width: int
+
+
+class Panel(NamedTuple):
+    """A matrix cut into strips of columns, each one vector wide, and padded with zeros.
+
+    Row i of strip s starts at items[i * row_step + s * strip_step].
+    """
+
+    items: Array
+    row_step: int
+    strip_step: int
+
+
+def as_vector(vector: Array | None, size: int, absent: Array) -> Array:
+    if vector is None:
+        return absent
+    if vector.shape != (size,):
+        raise ValueError(f"Expected a vector of {size} entries, not the shape {vector.shape}.")
+    return np.ascontiguousarray(vector, np.float64)
+
+
+def as_source(rows: Rows) -> Source:
+    raw = rows.raw
+    height, width = raw.shape
+    if raw.dtype.kind not in "biuf" or raw.itemsize > 8 or not raw.dtype.isnative:
+        raise TypeError(f"The kernels cannot read {raw.dtype}.")
+    if raw.dtype.kind == "b":
+        raw = raw.view(np.uint8)
+    elif raw.dtype.char == "e" and not simd.HAS_FLOAT16:
+        raw = raw.astype(np.float32)
+    along = as_vector(rows.column_shift, width, ZEROS), as_vector(rows.column_scale, width, ONES)
+    across = as_vector(rows.row_shift, height, ZEROS), as_vector(rows.row_scale, height, ONES)
+    lines_are_columns = abs(raw.strides[0]) < abs(raw.strides[1])
+    if lines_are_columns:
+        raw, along, across = raw.T, across, along
+    is_plain = not lines_are_columns and across[0] is ZEROS and across[1] is ONES
+    return Source(raw, *along, *across, is_plain, lines_are_columns, height, width)
+
+
+def count_parts(count: int, size: int) -> int:
+    return (count + size - 1) // size
+
+
+def round_up(count: int, multiple: int) -> int:
+    return count_parts(count, multiple) * multiple
+
+
+def lanes_of(dtype: DTypeLike) -> int:
+    return simd.VECTOR_BYTES // np.dtype(dtype).itemsize
+
+
+def aligned(size: int, dtype: DTypeLike, make: Any = np.empty) -> Array:
+    """A vector that starts on a cache line, so that no load spans two."""
+    spare = make(size + CACHE_LINE, dtype)
+    skipped = -ctypes.addressof(ctypes.c_char.from_buffer(spare)) % CACHE_LINE // spare.itemsize
+    return spare[skipped : skipped + size]
+
+
+def new_panel(height: int, width: int, dtype: DTypeLike) -> Panel:
+    """With each strip contiguous. A spare row keeps strips from competing for one cache set."""
+    side = lanes_of(dtype)
+    strip_step = (round_up(height, side) + 1) * side
+    return Panel(aligned(strip_step * count_parts(width, side), dtype), side, strip_step)
+
+
+@simd.operation
+def _working_vector(raw: Any, operands: Any) -> Any:
+    """As many lanes as the operands have, of a type in which raw values can be shifted."""
+    fits = raw.dtype in (types.float32, HALF) or raw.dtype.bitwidth <= 16
+    kind = simd.Vector(operands.dtype if fits else types.float64, simd.vector_of(operands).count)
+    return kind, lambda emit, *_: emit.zeros(kind)
+
+
+@simd.operation
+def transpose(items: Any, source: Any, target: Any, row_step: Any) -> Any:
+    """Write the transpose of the square of vectors at `source` to `target`, which may be it."""
+    side = simd.vector_of(items).count
+
+    def swap_blocks(emit: simd.Emitter, array: Any, source: Any, target: Any, step: Any) -> None:
+        def row(corner: Any, i: int) -> Any:
+            at = emit.builder.add(corner, emit.builder.mul(step, simd.I64(i)))
+            return emit.address(items, array, at, simd.I64(side))
+
+        rows = [emit.load(row(source, i), side) for i in range(side)]
+        for size in (1 << bit for bit in range(side.bit_length() - 1)):
+            upper = [j - size + side if j & size else j for j in range(side)]
+            lower = [j + size for j in upper]
+            for i in (i for i in range(side) if not i & size):
+                pair = rows[i], rows[i + size]
+                rows[i], rows[i + size] = emit.shuffle(*pair, upper), emit.shuffle(*pair, lower)
+        for i in range(side):
+            emit.store(row(target, i), rows[i])
+
+    return types.none, swap_blocks
+
+
+@simd.operation
+def _by_lane(vector: Any) -> Any:
+    """The lanes as an indexable on the stack, from where a broadcast costs only a load."""
+
+    def spill(emit: simd.Emitter, value: Any) -> Any:
+        slot = cgutils.alloca_once_value(emit.builder, value)
+        return emit.builder.bitcast(slot, value.type.element.as_pointer())
+
+    return types.CPointer(vector.dtype), spill
+
+
+@subroutine
+def pack(source: Source, block: Block, panel: Panel, ahead: int) -> None:
+    """Copy a block of Y into the panel, and prefetch what lies `ahead` bytes beyond each read."""
+    raw, shift_along, scale_along, shift_across, scale_across, is_plain, turned, _, _ = source
+    items, row_step, strip_step = panel
+    side, like = lanes(items), _working_vector(raw, items)
+    first, lines, start, length = block
+    step_across, step_along = row_step, strip_step
+    if turned:
+        start, length, first, lines = block
+        step_across, step_along = strip_step // side, side * row_step
+    # Lines go in squares, which can be transposed, or in longer groups if they are all alike.
+    is_plain = is_plain and simd.is_adjacent(raw)
+    group = 64 if is_plain else side
+    for line in range(first, first + lines, group):
+        present = min(group, first + lines - line)
+        at = min(line, shift_across.size - present), min(line, scale_across.size - present)
+        line_shifts = _by_lane(load_first(shift_across, at[0], present, like))
+        line_scales = _by_lane(load_first(scale_across, at[1], present, like))
+        corner = (line - first) * step_across
+        for j in range(start, start + length, side):
+            count = min(side, start + length - j)
+            shift = load_first(shift_along, min(j, shift_along.size - count), count, like)
+            scale = load_first(scale_along, min(j, scale_along.size - count), count, like)
+            if is_plain:
+                for i in range(present):
+                    simd.prefetch_beyond(raw, (line + i, j), ahead)
+                    vector = load_first(raw, (line + i, j), count, like) - shift
+                    store(items, corner + i * row_step, vector * scale)
+            else:
+                for i in range(present):
+                    simd.prefetch_beyond(raw, (line + i, j), ahead)
+                    vector = load_first(raw, (line + i, j), count, like) - shift
+                    vector -= broadcast(line_shifts[i], like)
+                    vector *= broadcast(line_scales[i], like)
+                    store(items, corner + i * row_step, vector * scale)
+            for i in range(present, present + -present % side):
+                store(items, corner + i * row_step, zeros(items))
+                simd.keep_loop()
+            if turned:
+                transpose(items, corner, corner, row_step)
+            corner += step_along
+
+
+@subroutine
+def pack_weights(weights: Array, top: int, height: int, packed: Array) -> None:
+    side = lanes(packed)
+    for i in range(0, height, side):
+        count = min(side, height - i)
+        store(packed, i, load_first(weights, min(top + i, weights.size - count), count, packed))
+
+
+@subroutine
+def add_moments(
+    panel: Panel, height: int, width: int, weights: Array, sums: Array, squares: Array, left: int
+) -> None:
+    """Add the panel's weighted column sums and its sums of squares, from entry `left` on."""
+    items, row_step, strip_step = panel
+    side = lanes(items)
+    for strip in range((width + side - 1) // side):
+        total = square = zeros(items)
+        # Four rows to each addition, so that additions need not wait for one another.
+        # Unsigned indices spare the test for negative ones.
+        for i in range(0, height, 4):
+            part = part_square = zeros(items)
+            for row in range(4):
+                vector = load(items, strip * strip_step + (i + row) * row_step)
+                part = fma(vector, broadcast(weights[np.uint64(i + row)], items), part)
+                part_square = fma(vector, vector, part_square)
+            total, square = total + part, square + part_square
+        simd.add_to(sums, left + strip * side, total)
+        simd.add_to(squares, left + strip * side, square)

@@ -1,0 +1,182 @@
+"""The CPU backend with compiled kernels, which centre each block as they multiply it.
+
+The kernels use one core each, and a runner spreads them. They also stand in for BLAS on products
+of middling size, because its threads spin for a while after each call and would slow the next pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from longaxis.backends.base import Backend, Rates, Spectrum
+from longaxis.backends.blocks import Block, SparseBlock
+from longaxis.backends.centring import Centring
+from longaxis.backends.compiled import eigen, gram, integer_gram, qr, sparse, sparse_gram, thin
+from longaxis.backends.compiled.packing import Rows
+from longaxis.backends.cpu import NumpyBackend
+from longaxis.dtypes import F64, Array, DType, Host, Parts
+
+_UNTHREADED = 2**18
+"""OpenBLAS does a product of fewer multiplications on the calling thread."""
+_WORTH_BLAS_THREADS = 2**30
+_WIDEST_QR = 1000
+_LARGEST_FULL_SPECTRUM = 900
+"""Past this size, LAPACK on all cores is faster when most of the eigenvectors are wanted."""
+_FLOPS_PER_NANOSECOND = 115.0
+"""Of one Zen 5 core, on which the sparse kernel's own cost formula was measured."""
+
+
+class CompiledBackend(NumpyBackend):
+    rates = Rates(sparse=4.5, lanes=16, eigh=7.0, eigenvalues=2.8)
+    has_integer_products = integer_gram.INTEGERS_ARE_FASTER
+
+    def fuses(self, dtype: Any, centring: Centring) -> bool:
+        is_readable = dtype.isnative and dtype.itemsize <= 8
+        return is_readable and centring.fine is None and centring.down is None
+
+    def wants_workers(self, vectors: int, *, factorises: bool) -> bool:
+        return not factorises or vectors <= _WIDEST_QR
+
+    def block(self, raw: Any, centring: Centring, dtype: DType) -> Block:
+        if not (self.fuses(raw.dtype, centring) and raw.flags.aligned):
+            prepared, roots = centring.apply(self, raw, dtype)
+            return FusedBlock(
+                self, Rows(np.require(prepared, None, "A")), dtype, roots, centring.first
+            )
+        roots = None if centring.roots is None else centring.roots[:]
+        rows = Rows(raw, centring.shift, None, centring.up, roots)
+        return FusedBlock(self, rows, dtype, roots, centring.first)
+
+    def sparse_block(self, raw: Any, centring: Centring, dtype: DType) -> Block:
+        if centring.is_plain and self.fuses(raw.dtype, centring) and raw.dtype != bool:
+            return FusedSparseBlock(self, raw)
+        return FusedSparseBlock.of(self, raw, centring, F64)
+
+    def sparse_gram_cost(self, indices: Any, starts: Host, width: int) -> float:
+        rows = sparse.SparseRows(indices, indices, starts, width)
+        return _FLOPS_PER_NANOSECOND * sparse_gram.gram_nanoseconds(rows)
+
+    def matmul(self, a: Any, b: Any) -> Array:
+        if a.dtype != b.dtype or not _UNTHREADED < a.size * b.shape[1] < _WORTH_BLAS_THREADS:
+            return a @ b
+        out = self.empty((a.shape[0], b.shape[1]), a.dtype)
+        thin.affine(Rows(a), b, None, out)
+        return out
+
+    def cross(self, a: Any, b: Any, longest: int | None = None) -> Array:
+        if longest or not _UNTHREADED < a.size * b.shape[1] < _WORTH_BLAS_THREADS:
+            return super().cross(a, b, longest)
+        return gram.gram(Rows(a), a.dtype)[0] if a is b else self.matmul(a.T, b)
+
+    def spectrum(self, matrix: Any, count: int | None = None) -> Spectrum:
+        size = len(matrix)
+        if size > _LARGEST_FULL_SPECTRUM and (count is None or 2 * count > size):
+            return super().spectrum(matrix)
+        reduced = eigen.reduce(matrix)
+        return Spectrum(reduced.values, partial(eigen.vectors, reduced))
+
+    def triangle(self, matrix: Any) -> Array:
+        return qr.triangle(matrix) if matrix.shape[1] <= _WIDEST_QR else super().triangle(matrix)
+
+
+class FusedBlock(Block):
+    """Raw rows, with what is still to be done to them."""
+
+    def __init__(
+        self, backend: Backend, rows: Rows, dtype: DType, roots: Any = None, first: int = 0
+    ) -> None:
+        self.backend, self.rows, self.dtype, self.roots = backend, rows, dtype, roots
+        self.first = first
+        """The place of its first line in the table."""
+        self._column_roots = None
+
+    @property
+    def array(self) -> Any:
+        raw, shift, row_shift, scale, row_scale = self.rows
+        if row_shift is not None:
+            return self.transposed().dense().T
+        return Centring(shift, up=scale, roots=row_scale).apply(self.backend, raw, self.dtype)[0]
+
+    def transposed(self) -> Block:
+        raw, shift, row_shift, scale, row_scale = self.rows
+        rows = Rows(raw.T, row_shift, shift, row_scale, scale)
+        block = FusedBlock(self.backend, rows, self.dtype, self._column_roots, self.first)
+        block._column_roots = self.roots
+        return block
+
+    def row_roots(self) -> Array:
+        return np.ones(len(self.rows.raw), self.dtype) if self.roots is None else self.roots
+
+    def moments(self) -> Parts:
+        return gram.moments(self.rows, self.dtype, self._weights)
+
+    def gram(self, *, sums: bool) -> Parts:
+        return gram.gram(self.rows, self.dtype, self._weights)[: 1 + sums]
+
+    def exact_gram(self, *, sums: bool) -> Parts:
+        return integer_gram.byte_gram(self.rows)[: 1 + sums]
+
+    def integer_gram(self) -> Parts:
+        return integer_gram.integer_gram(self.rows, self._weights, self.first)
+
+    def times(self, basis: Any, offset: Any = None) -> Block:
+        out = self.backend.empty((len(self.rows.raw), basis.shape[1]), basis.dtype)
+        return _projected(self, self.affine, basis, offset, out)
+
+    def product(self, basis: Any, offset: Any = None) -> Parts:
+        return thin.product(self.rows, basis, offset, self._weights)[: 2 + (offset is not None)]
+
+    def affine(self, matrix: Any, bias: Any, out: Any) -> None:
+        thin.affine(self.rows, matrix, bias, out)
+
+    @property
+    def _weights(self) -> Any:
+        return self.roots
+
+
+class FusedSparseBlock(SparseBlock):
+    """Its entries may be of any type, and its products are in float64."""
+
+    def moments(self) -> Parts:
+        weights: Any = self.roots
+        return sparse.moments(self._lines, weights, axis=int(self.array.format == "csc"))
+
+    def gram(self, *, sums: bool) -> Parts:
+        weights: Any = self.roots
+        return sparse_gram.gram(self._lines, weights)[: 1 + sums]
+
+    def times(self, basis: Any, offset: Any = None) -> Block:
+        out = self.backend.empty((self.array.shape[0], basis.shape[1]))
+        return _projected(self, self.affine, basis, offset, out)
+
+    def product(self, basis: Any, offset: Any = None) -> Parts:
+        weights: Any = self.roots
+        return sparse.product(self._lines, basis, offset, weights)[: 2 + (offset is not None)]
+
+    def affine(self, matrix: Any, bias: Any, out: Any) -> None:
+        sparse.affine(self._lines, matrix, bias, out)
+
+    def mapped(self, function: Callable[[Any], Array]) -> Block:
+        return SparseBlock(self.backend, self.array.astype(F64, copy=False)).mapped(function)
+
+    def residuals(self, scores: Array, axes: Array, offset: Array) -> Array:
+        floats = SparseBlock(self.backend, self.array.astype(F64, copy=False))
+        return floats.residuals(scores, axes, offset)
+
+    @property
+    def _lines(self) -> sparse.SparseRows:
+        """The rows, or for CSC the columns as rows."""
+        array = self.array
+        width = array.shape[array.format == "csr"]
+        return sparse.SparseRows(array.data, array.indices, array.indptr, width)
+
+
+def _projected(block: Any, affine: Callable[..., None], basis: Any, offset: Any, out: Any) -> Block:
+    affine(basis, offset if block.roots is None else None, out)
+    if offset is not None and block.roots is not None:
+        out -= block.roots[:, None] * offset
+    return FusedBlock(block.backend, Rows(out), out.dtype, block.roots)

@@ -1,0 +1,1 @@
+"""Plan, solve, check, escalate and finish, for a table or for a stream."""

@@ -1,0 +1,128 @@
+"""From a matrix to a model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from longaxis.accuracy import DERIVED_TOL, Goal
+from longaxis.dtypes import DType
+from longaxis.errors import warn_inaccurate
+from longaxis.fit import planner
+from longaxis.fit.finish import Route, build_model
+from longaxis.fit.ladder import climb
+from longaxis.matrix.digest import Digest
+from longaxis.matrix.matrix import Matrix
+from longaxis.matrix.survey import Data
+from longaxis.matrix.tall import TallMatrix
+from longaxis.matrix.weights import Totals
+from longaxis.matrix.wide import WideMatrix
+from longaxis.model.fitted import Settings
+from longaxis.model.record import Model
+from longaxis.solvers.solution import Solution
+from longaxis.solvers.step import Step
+from longaxis.tables.layout import Layout
+
+_SCORE_SLACK = 2.0
+"""A relative error δ in the noise moves the `score` of wide data by (d − n) δ / 2, of which 0.04 is
+allowed. The estimates are 24 times the usual error of a sum over so many columns: 24 · 0.08 ≈ 2."""
+_VECTORS_PER_COLUMN = 12
+"""The float64 numbers that a fit holds for each column at its peak, beside its results."""
+
+
+class TooFewRowsError(ValueError):
+    """More rows would make this request valid."""
+
+
+def open_matrix(data: Data) -> Matrix:
+    rows, width = data.table.shape
+    data.table.runner.require(
+        8.0 * _VECTORS_PER_COLUMN * width,
+        f"Keeping the statistics of {width:,} columns",
+        "Raise the limit, or pass fewer columns.",
+    )
+    # Centring takes one dimension from the rows.
+    return WideMatrix(data) if rows - data.center < width else TallMatrix(data)
+
+
+def check_width(settings: Settings, layout: Layout) -> None:
+    """Refuse what no number of rows would make valid."""
+    if isinstance(settings.n_components, int) and settings.n_components > layout.unmasked:
+        raise ValueError(
+            f"n_components={settings.n_components} is more than the {layout.unmasked} feature(s) "
+            f"of X{' that are not masked' * bool(layout.masked)}. "
+            f"Ask for {layout.unmasked} or fewer."
+        )
+    if not isinstance(settings.scale, bool) and len(settings.scale) != layout.width:
+        raise ValueError(
+            f"scale has {len(settings.scale)} divisors, but X has {layout.width} columns. "
+            "Give one divisor per column."
+        )
+
+
+def require_two_rows(totals: Totals) -> None:
+    if totals.divisor > 0:
+        return
+    if totals.rows and not totals.weighted_rows:
+        raise TooFewRowsError("Every sample weight is zero. Give at least two rows a weight.")
+    raise TooFewRowsError(
+        f"PCA needs at least two rows, but has {totals.weighted_rows} sample(s)"
+        + (" with a weight above zero." if totals.rows > totals.weighted_rows else ".")
+        + " Rows are samples and columns are features: if X is one column, use X.reshape(-1, 1)."
+    )
+
+
+def set_goal(settings: Settings, totals: Totals, layout: Layout, output: DType) -> Goal:
+    check_width(settings, layout)
+    width, wanted = layout.unmasked, settings.n_components
+    limit = min(totals.samples, width)
+    if wanted is None:
+        # Components past the rows given are null, however large their weights.
+        wanted = min(limit, 2 * totals.rows)
+    elif wanted == "mle" and totals.samples < width:
+        raise TooFewRowsError(
+            "n_components='mle' is only supported if n_samples >= n_features, but X is "
+            f"{totals.samples} x {width}. Give a count or a share."
+        )
+    elif isinstance(wanted, int) and wanted > limit:
+        raise TooFewRowsError(
+            f"n_components={wanted} is more than min(n_samples, n_features)={limit}, for "
+            f"{totals.samples} sample(s) of {width} feature(s). Ask for {limit} or fewer."
+        )
+    tail_tol = max(min(DERIVED_TOL, _SCORE_SLACK / max(1, width - limit)), settings.tol or 0.0)
+
+    return Goal.of(wanted, limit, settings.dtype or output, settings.tol, settings.whiten, tail_tol)
+
+
+def decompose(
+    matrix: Matrix, goal: Goal, settings: Settings
+) -> tuple[Model, Callable[[], Digest | None] | None]:
+    """The model, and a way to a digest of the rows if the route left one."""
+    table, forced = matrix.data.table, settings.solver != "auto"
+    if isinstance(goal.wanted, int):
+        nbytes = 8.0 * goal.wanted * table.shape[1]
+        table.runner.require(nbytes, "The components", "Lower n_components.", output=True)
+    steps, too_large = planner.plan(settings.solver, planner.describe(matrix, goal, settings.seed))
+
+    def take(step: Step, previous: Solution | None) -> Solution:
+        rivals = (later for later in steps[steps.index(step) + 1 :] if later.is_direct)
+        known = matrix if previous is None else previous.view.matrix
+        return step.solve(known, previous, next(rivals, None))
+
+    attempts = climb(steps, take)
+    if not attempts or (too_large and not attempts[-1].accepted and not forced):
+        step = min(too_large, key=lambda left_out: left_out.memory())
+        purpose = "Meeting the accuracy contract on this data" if attempts else "This fit"
+        route = f", by the {step.names[0]} route," if step.names else ""
+        remedy = "Ask for fewer components" + (", or use svd_solver='auto'." if forced else ".")
+        table.runner.require(step.memory(), purpose + route, remedy)
+    solution, trail = attempts[-1], [f"{a.description}: {a.verdict}" for a in attempts]
+    if solution.excess > 1:
+        warn_inaccurate(
+            f"The estimated error is {solution.excess:.3g} times what the accuracy contract "
+            f"allows ({'; '.join(trail)}). "
+            + ("Use svd_solver='auto'." if forced else "Raise tol, or see report_.error.")
+        )
+    lead = f"svd_solver={settings.solver!r} was asked for. " if forced else ""
+    name, passes = settings.solver if forced else solution.solver, sum(a.passes for a in attempts)
+    model = build_model(solution, goal, Route(name, f"{lead}{'; then '.join(trail)}.", passes))
+    return model, solution.digest

@@ -1,0 +1,217 @@
+"""From any solver's solution to a model: axes, signs, rank and shares, each decided once."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from longaxis.accuracy import DEFAULT_TOL, DERIVED_TOL, Goal, shares_of
+from longaxis.backends.factorisations import orthonormalise, random_panel
+from longaxis.dtypes import EPS, F32, F64, Array, Host
+from longaxis.fit.dimension import most_likely_count
+from longaxis.matrix.tall import TallView
+from longaxis.matrix.wide import WideView
+from longaxis.model.affine import AffineMap
+from longaxis.model.record import Model
+from longaxis.model.report import Report
+from longaxis.runners.runner import Runner
+from longaxis.solvers.solution import STABLE, Solution
+
+_MAGNIFIED = DEFAULT_TOL[F32] / 10 / EPS[F32]
+"""If σ₁ is this many times a value, float32 axes would cost that value's scores a fifth digit."""
+_SPLIT_CELLS = 2**14
+_PANEL_COPIES = 6
+"""The float64 copies of a panel that making it orthonormal holds at once."""
+
+
+class Route(NamedTuple):
+    solver: str
+    reason: str
+    passes: int
+
+
+class _Components(NamedTuple):
+    values: Host
+    errors: Host
+    sines: Host
+    noise_levels: Host
+
+
+def build_model(solution: Solution, goal: Goal, route: Route) -> Model:
+    view, dtype = solution.view, goal.dtype
+    columns, table = view.columns, view.data.table
+    count = _final_count(solution, goal)
+    values, errors, sines, levels = parts = _components(
+        solution, goal, max(count, solution.n_components)
+    )
+    counted = values > np.maximum(levels, errors)
+
+    # Whitening and the distances divide by the last component, and by what is left out.
+    smallest = min(values[counted].min(initial=np.inf), math.sqrt(solution.tail.total) or np.inf)
+    keeps_low = dtype == F32 and values[0] > _MAGNIFIED * smallest
+    passes = route.passes
+    if isinstance(view, TallView):
+        axes = view.axes(solution.vectors[:, : solution.n_components], len(values))
+    else:
+        axes, levels = _wide_axes(solution, goal, parts, keeps_low=keeps_low)
+        counted, passes = values > np.maximum(levels, errors), passes + 1
+    _fix_signs(axes, DEFAULT_TOL[dtype])
+    rounded, low = _split(axes.T) if keeps_low else (axes.T.astype(dtype, copy=False), None)
+    mean = columns.mean.astype(dtype)
+    if dtype == F32 and not np.isfinite(mean).all():
+        raise ValueError("X does not fit in float32. Use dtype='float64'.")
+
+    unit, total = columns.magnitude, columns.total or 1.0
+    to_singular, tail = unit * math.sqrt(columns.divisor), solution.tail
+    judged = (errors * to_singular, sines, values * to_singular, counted)
+    model = Model(
+        map=AffineMap(
+            axes=rounded,
+            axes_low=low,
+            mean=mean,
+            mean_low=(columns.mean - mean) + columns.mean_low,
+            scale=columns.scale,
+            deviations=values * unit,
+            counted=counted,
+            column_deviations=columns.deviation,
+            masked=table.layout.masked,
+        ),
+        noise_levels=levels * unit,
+        shares=shares_of(values, columns.total),
+        total_deviation=math.sqrt(columns.total) * unit,
+        tail_shares=tail.squares / total,
+        tail_multiplicities=tail.multiplicities,
+        tail_doubt=0.0 if solution.tail_is_clear else tail.error / total,
+        tail_noise=solution.tail_noise * unit,
+        totals=columns.totals,
+        report=Report(route.solver, table.device, route.reason, passes, *judged),
+    )
+    return model if count == len(values) else model.selected(np.arange(count))
+
+
+def make_orthonormal(
+    runner: Runner,
+    vectors: Array,
+    values: Host,
+    errors: Host,
+    goal: Goal,
+    overlap: float = math.inf,
+    masked: tuple[int, ...] = (),
+) -> Array:
+    """Finish the columns Dᵀu / σ, or Dv / σ, that were made with `reciprocals(values)`.
+
+    Going in order takes from each what it picked up of the larger ones, which is where it is least
+    accurate. Null directions are filled in from a fixed seed, so they depend on the span alone.
+    `overlap` bounds what the columns may keep of each other, beyond the contract.
+    """
+    backend, (length, count) = runner.backend, vectors.shape
+    known, rng = int(np.count_nonzero(reciprocals(values, goal))), np.random.default_rng(0)
+    # Column i picks up about 2 errorᵢ / σᵢ of the first, which the contract weighs by σ₁.
+    relative = errors[:known] / values[:known]
+    most = min(goal.tol, DEFAULT_TOL[goal.dtype]) / 4
+    doubtful = np.flatnonzero(
+        (relative * (values[0] / values[:known]) > most) | (relative > overlap)
+    )
+    first = known if not doubtful.size else int(doubtful[0]) if 2 * doubtful[0] > known else 0
+    if first == count:
+        return vectors
+    panel_bytes = 8.0 * _PANEL_COPIES * length
+    runner.require(2 * panel_bytes, "Making the axes orthonormal", "Raise memory_limit.")
+    panel = int(runner.budget / 2 // panel_bytes)
+    # On repeated columns a sum of ordinary length can round by 60 ε, more than the least floor.
+    longest = 64 if goal.floor < 100 * EPS[F64] else None
+    for start in (*range(first, known, panel), *range(known, count, panel)):
+        stop = min(start + panel, known if start < known else count)
+        columns, against = vectors[:, start:stop], vectors[:, :start] if start else None
+        if start >= known:
+            columns = random_panel(backend, rng, length, stop - start)
+            if masked:
+                columns *= backend.asarray(~np.isin(np.arange(length), masked), F64)[:, None]
+            columns = backend.xp.astype(columns, vectors.dtype)
+        # Twice against earlier columns, since those are orthonormal only to the tolerance.
+        for _ in range(2 if 0 < start < known else 1):
+            columns = orthonormalise(backend, columns, rng, against, longest=longest)
+        vectors[:, start:stop] = columns
+    return vectors
+
+
+def reciprocals(values: Host, goal: Goal) -> Host:
+    """1 / σ, or 0 where σ is only rounding."""
+    usable = values > goal.floor64 / 2 * values[0]
+    return np.divide(1.0, values, out=np.zeros_like(values), where=usable)
+
+
+def _final_count(solution: Solution, goal: Goal) -> int:
+    if isinstance(goal.wanted, int):
+        return goal.wanted
+    if goal.wanted != "mle":
+        return solution.n_components
+    values = np.zeros(goal.limit)
+    values[: solution.n_components] = solution.values[: solution.n_components]
+    rank = int(np.count_nonzero(values[: solution.n_components] > solution.noise_levels))
+    return most_likely_count(values, rank, solution.view.columns.totals.samples)
+
+
+def _components(solution: Solution, goal: Goal, count: int) -> _Components:
+    """With the null directions that no solver saw."""
+    view, found, (errors, spills, sines) = solution.view, solution.n_components, solution.estimate
+    values, levels, width = solution.values[:found], solution.noise_levels, view.data.table.shape[1]
+    if view.size < width:
+        # The null space is a neighbour too, at a distance of σᵢ.
+        leak = np.maximum(spills, 2 * errors)
+        sines = sines + (leak / values if view.matrix.axis else 0.0)
+        sines = np.where(values > leak, sines, 1.0)
+    parts = _Components(values, errors, np.minimum(sines, 1.0), levels)
+    if count == found:
+        return parts
+    # A lone null direction is as well determined as all the others together.
+    null_sine = min(1.0, float(np.linalg.norm(sines))) if width - found == 1 else 1.0
+    fills = (0.0, STABLE * goal.floor64 * values[0], null_sine, levels.min())
+    pairs = zip(parts, fills, strict=True)
+    return _Components(*(np.append(part, [fill] * (count - found)) for part, fill in pairs))
+
+
+def _wide_axes(
+    solution: Solution, goal: Goal, parts: _Components, *, keeps_low: bool
+) -> tuple[Host, Host]:
+    """Dᵀu / σ, and the noise levels with what the input's rounding puts along those axes."""
+    view, (values, errors, _, levels) = solution.view, parts
+    assert isinstance(view, WideView)
+    backend, table, found = view.backend, view.data.table, solution.n_components
+    vectors = solution.vectors[:, :found] * backend.asarray(reciprocals(values[:found], goal))
+    # Axes that overlap would leak the components into the residuals.
+    overlap = DERIVED_TOL / 4 * math.sqrt(solution.tail.total) / (values[0] or 1.0) or math.inf
+    operand, dtype = (F64, F64) if keeps_low else (solution.precision.operand, goal.dtype)
+    axes = view.axes(vectors, len(values), operand, dtype)
+    axes = make_orthonormal(table.runner, axes, values, errors, goal, overlap, table.layout.masked)
+    host, levels = np.require(backend.to_host(axes), requirements="W"), levels.copy()
+    noise = view.columns.rounding_noise(goal.dtype)
+    for index in np.flatnonzero((values > levels) & (values <= levels + math.sqrt(noise.max()))):
+        along = np.einsum("j,j,j->", noise, host[:, index], host[:, index])
+        levels[index] = math.sqrt(levels[index] ** 2 + along)
+    return host, levels
+
+
+def _split(exact: Host) -> tuple[Host, Host]:
+    """float64 rows as float32 ones and what those leave, in the same memory."""
+    exact, width = np.ascontiguousarray(exact), exact.shape[1]
+    halves, step = exact.view(F32), max(1, _SPLIT_CELLS // width)
+    high, low = halves[:, :width], halves[:, width:]
+    for start in range(0, len(exact), step):
+        rows = exact[start : start + step].copy()
+        high[start : start + step] = rows
+        low[start : start + step] = rows - high[start : start + step]
+    return high, low
+
+
+def _fix_signs(axes: Host, tie: float) -> None:
+    """Make each column's largest entry positive. Among entries that tie, the first decides."""
+    top, bottom = axes.max(axis=0), -axes.min(axis=0)
+    peaks = np.maximum(top, bottom) * (1 - tie)
+    for index in np.flatnonzero(bottom >= peaks):
+        axis = axes[:, index]
+        if top[index] < peaks[index] or axis[(abs(axis) >= peaks[index]).argmax()] < 0:
+            # Subtracting, unlike negating, leaves no −0.
+            np.subtract(0, axis, out=axis)

@@ -1,0 +1,88 @@
+"""Plans: which steps to try, in which order. Pure functions of shapes and costs.
+
+A plan cannot know the conditioning. It lists steps from the cheapest to the surest, and the ladder
+stops at the first whose own estimate meets the contract.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from longaxis.accuracy import Goal
+from longaxis.matrix.matrix import Matrix
+from longaxis.precisions import offered
+from longaxis.precisions.floats import FLOAT32
+from longaxis.precisions.precision import Precision, Use
+from longaxis.runners.job import Form
+from longaxis.solvers import SOLVERS
+from longaxis.solvers.covariance import Covariance
+from longaxis.solvers.full import Full
+from longaxis.solvers.step import Problem, Step
+
+NAMED_SOLVERS = {name: solver for solver in SOLVERS for name in solver.names}
+
+
+class Plan(NamedTuple):
+    steps: tuple[Step, ...]
+    too_large: tuple[Step, ...]
+    """The steps that were left out for want of memory."""
+
+
+def describe(matrix: Matrix, goal: Goal, seed: int) -> Problem:
+    table, axis, weighted = matrix.data.table, matrix.axis, matrix.data.weights.roots is not None
+
+    def precisions(form: Form) -> tuple[Precision, ...]:
+        return tuple([p for p in offered(Use(table, axis, form, weighted)) if _can_pass(p, goal)])
+
+    return Problem(
+        length=table.shape[axis],
+        size=matrix.size,
+        goal=goal,
+        costs=table.costs(axis),
+        rates=table.backend.rates,
+        gram_precisions=precisions("gram"),
+        thin_precisions=precisions("thin"),
+        memory=table.runner.budget,
+        seed=seed,
+    )
+
+
+@lru_cache(maxsize=64)
+def plan(solver: str, problem: Problem) -> Plan:
+    """The steps for `solver`. Any but "auto" keeps to its own method, whatever that costs."""
+    if solver == "auto":
+        steps = sorted((step for kind in SOLVERS for step in kind.offers(problem)), key=_rank)
+    else:
+        steps = NAMED_SOLVERS[solver].forced(problem)
+    return Plan(
+        tuple(step for step in steps if step.memory() <= problem.memory),
+        tuple(step for step in steps if step.memory() > problem.memory),
+    )
+
+
+def plan_digest(problem: Problem) -> list[Covariance | Full]:
+    """The steps that can digest a batch, which must hold for any number of components."""
+    # A Gram matrix errs by twice its rounding even on uncorrelated columns, and the rounding of
+    # many batches adds up, where that of one long pass would average out.
+    most = min(problem.goal.tol / 2, FLOAT32.rounding)
+    precisions = (p for p in problem.gram_precisions if p.rounding <= most)
+    has_full_rank = problem.length > problem.size
+    return [*(Covariance(problem, p) for p in precisions if has_full_rank), Full(problem)]
+
+
+def _rank(step: Step) -> tuple[int, float]:
+    """A step is worth trying before a surer one if its cost per success is lower."""
+    chance = 1 - step.risk()
+    return step.stage, step.cost() / chance if chance > 0 else math.inf
+
+
+def _can_pass(precision: Precision, goal: Goal) -> bool:
+    """Whether it could meet the contract on the easiest data."""
+    has_tail = goal.wanted != goal.limit
+    return (
+        goal.dtype.itemsize <= precision.accumulator.itemsize
+        and precision.rounding < goal.tol + goal.floor
+        and not (has_tail and 2 * precision.rounding > goal.tail_tol)
+    )

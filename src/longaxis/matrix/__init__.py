@@ -1,0 +1,1 @@
+"""D, the weighted, centred and scaled table, as the operations that solvers need."""

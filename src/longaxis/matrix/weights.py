@@ -1,0 +1,102 @@
+"""Row weights. A weight counts repeats of its row."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from longaxis.backends.libraries import to_host
+from longaxis.dtypes import F64, Host
+from longaxis.runners.tree import tree_merge
+
+_LARGEST = 1e100
+_SPAN = 2**14
+
+
+class Totals(NamedTuple):
+    """How much data has been seen."""
+
+    rows: int = 0
+    weighted_rows: int = 0
+    """Rows whose weight is not zero."""
+    weight: float = 0.0
+    squared_weight: float = 0.0
+    whole: bool = True
+    """Whether every weight is a whole number."""
+
+    def plus(self, other: Totals) -> Totals:
+        return Totals(
+            self.rows + other.rows,
+            self.weighted_rows + other.weighted_rows,
+            self.weight + other.weight,
+            self.squared_weight + other.squared_weight,
+            self.whole and other.whole,
+        )
+
+    @property
+    def divisor(self) -> float:
+        """n − 1 for counts, and its unbiased counterpart for weights that are fractions."""
+        unbiased = self.weight - self.squared_weight / self.weight if self.weighted_rows > 1 else 0
+        return max(self.weight - 1, unbiased, 0.0)
+
+    @property
+    def samples(self) -> int:
+        """The n of min(n, d)."""
+        return int(self.weight) if self.whole else self.weighted_rows
+
+
+class Roots:
+    """√(w / unit), computed for one block at a time so that it takes no memory."""
+
+    def __init__(self, weights: Host, unit: float) -> None:
+        self._weights, self._unit = weights, unit
+
+    def __getitem__(self, rows: slice | Host) -> Host:
+        return np.sqrt(self._weights[rows].astype(F64) / self._unit)
+
+
+class Weights(NamedTuple):
+    totals: Totals
+    roots: Roots | None = None
+    """None if no weights were given."""
+    unit: float = 1.0
+    """The largest weight."""
+
+
+def read_weights(sample_weight: Any, rows: int) -> Weights:
+    if sample_weight is None:
+        return Weights(Totals(rows, rows, float(rows), float(rows)))
+    if np.ma.is_masked(sample_weight):
+        raise ValueError("sample_weight has masked entries. Give those rows a weight of 0.")
+    weights = np.asarray(to_host(sample_weight))
+    try:
+        if weights.dtype.kind not in "biuf":
+            weights = weights.astype(F64, casting="unsafe" if weights.dtype == object else "safe")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"sample_weight must hold real numbers, not {weights.dtype}.") from error
+    if weights.ndim == 0:
+        weights = np.broadcast_to(weights, rows)
+    if weights.shape != (rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but X has {rows} rows. "
+            "Give one weight per row."
+        )
+    unit = float(weights.max(initial=0))
+    if not (weights.min(initial=0) >= 0 and unit <= _LARGEST):
+        bad = np.flatnonzero(~((weights >= 0) & (weights.astype(F64) <= _LARGEST)))
+        raise ValueError(
+            f"sample_weight must be finite, at most {_LARGEST:g} and not negative, but {bad.size} "
+            f"value(s) are not: the first is {float(weights[bad[0]])}, in row {bad[0]}."
+        )
+    if 0 < unit < 1 / _LARGEST:
+        raise ValueError(f"Every sample_weight is under {1 / _LARGEST:g}. Scale them up.")
+    spans = (weights[start : start + _SPAN].astype(F64) for start in range(0, rows, _SPAN))
+    totals = tree_merge(map(_totals, spans), Totals.plus, 2) if rows else Totals()
+    return Weights(totals, Roots(weights, unit or 1.0), unit or 1.0)
+
+
+def _totals(weights: Host) -> Totals:
+    sums = float(weights.sum()), float(np.einsum("i,i->", weights, weights))
+    is_whole = bool((weights == np.round(weights)).all())
+    return Totals(len(weights), int(np.count_nonzero(weights)), *sums, is_whole)

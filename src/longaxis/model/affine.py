@@ -1,0 +1,168 @@
+"""The one map from rows to scores and back:
+
+scores = ((x − mean) / scale) · axesᵀ · gains
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from longaxis.backends.centring import Centring
+from longaxis.dtypes import F32, F64, TINY, Array, DType, Host, two_sum
+from longaxis.matrix import passes
+from longaxis.matrix.survey import shifted
+from longaxis.runners.job import Output
+from longaxis.tables.gaps import refuse_gaps
+from longaxis.tables.table import Table
+
+_NEAR = 4.0
+"""Up to this mean² / variance, subtracting the mean after the product costs under a digit, and
+the data is multiplied where it lies."""
+_FLOAT32_RANGE = 1e12
+_FEW_ENTRIES = 2**14
+
+
+class AffineMap(NamedTuple):
+    axes: Host
+    """One row per component, in the type of the results."""
+    axes_low: Host | None
+    """What rounding to float32 took from the axes, where small variances would magnify it."""
+    mean: Host
+    """In the type of the results."""
+    mean_low: Host
+    """The rest of the mean, in float64."""
+    scale: Host | None
+    deviations: Host
+    counted: Host
+    """Whether each component stands above the noise."""
+    column_deviations: Host
+    """Before scaling. Zeros where they are not known."""
+    masked: tuple[int, ...] = ()
+
+    @property
+    def dtype(self) -> DType:
+        return self.axes.dtype
+
+    @property
+    def width(self) -> int:
+        return self.axes.shape[1]
+
+    @property
+    def spreads(self) -> Host:
+        """The columns' deviations after scaling."""
+        return self.column_deviations if self.scale is None else self.column_deviations / self.scale
+
+    @property
+    def exact_axes(self) -> Host:
+        return self.axes if self.axes_low is None else self.axes.astype(F64) + self.axes_low
+
+    @property
+    def is_extreme(self) -> bool:
+        """Whether a product with these factors could leave float32's range."""
+        sizes = [self.spreads.max() or 1.0, self.column_deviations.max() or 1.0]
+        if self.scale is not None:
+            sizes += [self.scale.min(), self.scale.max()]
+        return not 1 / _FLOAT32_RANGE < min(sizes) <= max(sizes) < _FLOAT32_RANGE
+
+    def selected(self, rows: Host) -> AffineMap:
+        low = None if self.axes_low is None else self.axes_low[rows]
+        deviations, counted = self.deviations[rows], self.counted[rows]
+        return self._replace(
+            axes=self.axes[rows], axes_low=low, deviations=deviations, counted=counted
+        )
+
+    def whitening(self) -> Host:
+        """1 / deviation. Components at the noise level get 0, and not noise divided by noise."""
+        return reciprocal(np.where(self.counted, self.checked_deviations(), np.inf))
+
+    def operand(self, dtype: DType, *, divides: bool, table: Table | None = None) -> DType:
+        """The type to multiply in, for results of `dtype` that may be divided by the deviations."""
+        if dtype == F64 or (divides and self.axes_low is not None) or self.is_extreme:
+            return F64
+        return F32 if table is None or table.backend.trusts_float32 else F64
+
+    def forward(self, gains: Host | None) -> Host:
+        """The matrix that takes x − mean to the scores."""
+        matrix = self.axes.T if gains is None else self.exact_axes.T * gains
+        return matrix if self.scale is None else matrix * reciprocal(self.scale)[:, None]
+
+    def backward(self, whiten: bool) -> Host:
+        matrix = self.axes * self.checked_deviations()[:, None] if whiten else self.axes
+        return matrix if self.scale is None else matrix * self.scale
+
+    def centring(self, table: Table) -> tuple[Centring, Host]:
+        """The shift for this table's blocks, and what it leaves of the mean."""
+        mean, low = two_sum(self.mean.astype(F64), self.mean_low)
+        centring = shifted(table, Centring(), mean, low, self.column_deviations, _NEAR)
+        return centring, centring.remainder(mean, low)
+
+    def checked_deviations(self) -> Host:
+        if len(self.deviations) != len(self.axes):
+            raise ValueError(
+                f"components_ has {len(self.axes)} rows, but explained_variance_ has "
+                f"{len(self.deviations)} entries. Assign one variance to each row."
+            )
+        return self.deviations
+
+
+class FewRows(NamedTuple):
+    """The map, ready for so few rows that planning a pass would outlast the arithmetic."""
+
+    mean: Host
+    mean_low: Host
+    matrix: Host
+
+    @classmethod
+    def of(cls, map: AffineMap, whiten: bool) -> FewRows | None:
+        dtype = map.dtype
+        if not len(map.axes) or map.operand(dtype, divides=whiten) != dtype:
+            return None
+        matrix = map.forward(map.whitening() if whiten else None).astype(dtype, copy=False)
+        return cls(map.mean, map.mean_low.astype(dtype), matrix)
+
+    @np.errstate(all="ignore")
+    def scores(self, rows: Host) -> Host | None:
+        """None if the rows need a pass, which also explains results that are not finite."""
+        if rows.dtype != self.mean.dtype or rows.shape[1] != len(self.mean):
+            return None
+        centred = rows - self.mean
+        centred -= self.mean_low
+        scores = centred @ self.matrix
+        last = scores[:, -1]
+        return scores if last @ last < np.inf else None
+
+
+def is_few_rows(rows: Any) -> bool:
+    return type(rows) is np.ndarray and rows.ndim == 2 and rows.size <= _FEW_ENTRIES
+
+
+def transform(map: AffineMap, table: Table, dtype: DType, gains: Host | None) -> Array:
+    matrix, (centring, remainder) = map.forward(gains), map.centring(table)
+    job = passes.affine(
+        matrix, np.einsum("j,jk->k", remainder, matrix) if remainder.any() else None
+    )
+    operand = map.operand(dtype, divides=gains is not None, table=table)
+    job = job._replace(dtype=operand, centring=centring, label="transform")
+    return table.map(job, Output(len(map.axes), dtype, refuse_gaps))
+
+
+def inverse_transform(map: AffineMap, table: Table, dtype: DType, whiten: bool) -> Array:
+    """Masked columns come back as NaN."""
+    bias = -(map.mean + map.mean_low)
+    bias[list(map.masked)] = np.nan
+    job = passes.affine(map.backward(whiten), bias)
+    job = job._replace(
+        dtype=map.operand(dtype, divides=False, table=table), label="inverse_transform"
+    )
+    return table.map(job, Output(map.width, dtype, refuse_gaps))
+
+
+def reciprocal(divisors: Host) -> Host:
+    if np.count_nonzero(divisors < TINY):
+        raise ValueError(
+            f"This would divide by {divisors.min():.3g}, which overflows float64. "
+            "Multiply X by a constant, and fit again."
+        )
+    return 1 / divisors

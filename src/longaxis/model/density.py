@@ -1,0 +1,75 @@
+"""The model as a normal distribution: probabilistic PCA (Tipping and Bishop, 1999)."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from longaxis.accuracy import DERIVED_TOL
+from longaxis.dtypes import EPS, F64, Array, DType, Host
+from longaxis.errors import warn_inaccurate
+from longaxis.model.affine import reciprocal
+from longaxis.model.distances import distances
+from longaxis.model.record import Model
+from longaxis.tables.table import Table
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def covariance(model: Model, *, inverse: bool) -> Host:
+    """Vᵀ diag(λ) V + σ² (I − VᵀV), or its inverse, in the data's units. Masked columns get 0."""
+    map, power = model.map, -1 if inverse else 1
+    deviations, noise = _floored(model) if inverse else (map.deviations, noise_deviation(model))
+    axes = map.exact_axes.astype(F64)
+    roots = axes * (deviations**power)[:, None]
+    matrix = roots.T @ roots
+    if model.n_components < model.dimensions:
+        outside = np.eye(map.width) - axes.T @ axes
+        # For a column that lies almost within the components, that difference is all rounding.
+        # The projection is its own square, which is a sum of small terms that do not cancel.
+        within = np.flatnonzero(outside.diagonal() < 0.5)
+        outside[within] = outside[within] @ outside
+        outside[:, within] = outside[within].T
+        matrix += outside * np.float64(noise) ** (2 * power)
+    units = np.ones(map.width) if map.scale is None else map.scale**power
+    units[list(map.masked)] = 0.0
+    return (matrix * units * units[:, None]).astype(map.dtype)
+
+
+def log_likelihood(model: Model, table: Table, dtype: DType, output: DType | None = None) -> Array:
+    (deviations, noise), scale = _floored(model), model.map.scale
+    left_out = max(0, model.dimensions - model.n_components)
+    log_volume = np.log(deviations).sum() + left_out * math.log(noise)
+    if scale is not None:
+        log_volume += np.log(np.delete(scale, model.map.masked)).sum()
+    return distances(
+        model,
+        table,
+        dtype,
+        gains=reciprocal(deviations),
+        residual_gain=1 / noise if left_out else 0.0,
+        factor=-0.5,
+        constant=-float(log_volume) - model.dimensions / 2 * math.log(2 * math.pi),
+        output=output,
+    )
+
+
+def noise_deviation(model: Model) -> float:
+    warn_if_tail_is_in_doubt(model)
+    return model.noise_deviation
+
+
+def warn_if_tail_is_in_doubt(model: Model) -> None:
+    """Here and not in the fit, since a program that only transforms does not depend on it."""
+    if model.tail_doubt > DERIVED_TOL * model.tail_share:
+        warn_inaccurate(
+            "The variance outside the components is too small for the route that ran to measure, "
+            "and this result depends on it. Fit all the rows at once with svd_solver='auto'."
+        )
+
+
+def _floored(model: Model) -> tuple[Host, float]:
+    """The deviations and the noise, kept above rounding so that the density stays finite."""
+    least = model.tail_noise or EPS[model.map.dtype]
+    levels = np.where(model.noise_levels > 0, model.noise_levels, least)
+    return np.maximum(model.map.deviations, levels), max(noise_deviation(model), least)

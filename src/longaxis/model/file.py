@@ -1,0 +1,92 @@
+"""Model files: one .npz of plain arrays, and a JSON header that says how they fit together."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import secrets
+import shutil
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from longaxis.dtypes import Host
+from longaxis.model.schema import FORMAT_VERSION
+
+
+def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
+    arrays: dict[str, Any] = {"format_version": np.array(FORMAT_VERSION)}
+
+    def set_aside(array: Any) -> Any:
+        if isinstance(array, np.generic):
+            return array.item()
+        arrays[name := f"array_{len(arrays)}"] = array
+        return {"array": name}
+
+    arrays["header"] = np.frombuffer(json.dumps(contents, default=set_aside).encode(), np.uint8)
+    # Beside the target, so that the rename is atomic and a failure leaves the old file whole.
+    target = Path(path).resolve()
+    temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(
+            f"Cannot save to {path}: the folder {target.parent} does not exist."
+        )
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                _copy_permissions(target, temporary)
+            np.savez(file, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read(file: Any) -> tuple[int, Any]:
+    """The format version and, unless that is newer than this release, the contents."""
+    with zipfile.ZipFile(file) as archive:
+        # So nothing that a file claims can take more memory than the file itself.
+        if sum(member.file_size for member in archive.infolist()) > os.fstat(file.fileno()).st_size:
+            raise ValueError("it unpacks to more than its own size")
+        # NumPy stops reading at an array's end, and so can miss a wrong checksum.
+        if (damaged := archive.testzip()) is not None:
+            raise ValueError(f"{damaged} fails its checksum")
+        version = int(_read_array(archive, "format_version").item())
+        if version > FORMAT_VERSION:
+            return version, None
+        unread = {name.removesuffix(".npy") for name in archive.namelist()}
+
+        def fill_in(saved: dict[str, Any]) -> Any:
+            if saved.keys() != {"array"}:
+                return saved
+            unread.remove(saved["array"])
+            return _read_array(archive, saved["array"])
+
+        return version, json.loads(_read_array(archive, "header").tobytes(), object_hook=fill_in)
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> Host:
+    with archive.open(f"{name}.npy") as member:
+        if npy.read_magic(member) != (1, 0):
+            raise ValueError(f"{name} is not a plain array")
+        shape, _, dtype = npy.read_array_header_1_0(member)
+        if math.prod(shape) * dtype.itemsize > archive.getinfo(member.name).file_size:
+            raise ValueError(f"{name} is shorter than its shape {shape}")
+        member.seek(0)
+        return npy.read_array(member, allow_pickle=False)
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    if hasattr(os, "chown"):
+        status = source.stat()
+        # Only root may give a file away, and only a member may give it to a group.
+        for owner, group in ((status.st_uid, -1), (-1, status.st_gid)):
+            with suppress(PermissionError):
+                os.chown(target, owner, group)
+    shutil.copymode(source, target)

@@ -1,0 +1,63 @@
+"""A fitted model: one record of host arrays, whichever device made it."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from longaxis.dtypes import Host
+from longaxis.matrix.weights import Totals
+from longaxis.model.affine import AffineMap
+from longaxis.model.report import Report
+
+
+class Model(NamedTuple):
+    """Sizes are kept as standard deviations and shares, since variances can overflow."""
+
+    map: AffineMap
+    noise_levels: Host
+    """The deviation that the input's rounding alone would give each component."""
+    shares: Host
+    total_deviation: float
+    tail_shares: Host
+    """The shares that were left out, or a few that stand in for them."""
+    tail_multiplicities: Host
+    tail_doubt: float
+    """The error of their sum where it misses the contract, as with a forced solver, or else 0."""
+    tail_noise: float
+    """The noise level of a typical direction that was left out."""
+    totals: Totals
+    report: Report
+
+    @property
+    def n_components(self) -> int:
+        return len(self.shares)
+
+    @property
+    def tail_share(self) -> float:
+        return float(self.tail_shares @ self.tail_multiplicities)
+
+    @property
+    def dimensions(self) -> int:
+        """The columns that are not masked."""
+        return self.map.width - len(self.map.masked)
+
+    @property
+    def noise_deviation(self) -> float:
+        """The root of the mean variance of the min(n, d) − k components that were left out."""
+        left_out = min(self.totals.samples, self.dimensions) - self.n_components
+        return self.total_deviation * math.sqrt(self.tail_share / left_out) if left_out > 0 else 0.0
+
+    def selected(self, rows: Host) -> Model:
+        """With these components, in this order. The others join the tail."""
+        dropped = np.delete(self.shares, rows)
+        return self._replace(
+            map=self.map.selected(rows),
+            noise_levels=self.noise_levels[rows],
+            shares=self.shares[rows],
+            tail_shares=np.append(dropped, self.tail_shares),
+            tail_multiplicities=np.append(np.ones(len(dropped)), self.tail_multiplicities),
+            report=self.report.selected(rows),
+        )

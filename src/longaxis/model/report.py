@@ -1,0 +1,91 @@
+"""What a fit says about itself."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from dataclasses import dataclass, replace
+from typing import Any
+
+from longaxis.dtypes import Host
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """Which method ran, why, and how accurate its result is.
+
+    The errors are estimates from above, made by the run itself. They are not proofs.
+
+    Attributes
+    ----------
+    solver : str
+        The method that gave the result.
+    device : str
+        Where the work ran.
+    reason : str
+        The routes that were tried, and why each was kept or left.
+    passes : int
+        How many times the data was read.
+    error : ndarray of shape (n_components,)
+        Estimates of |computed σᵢ − σᵢ|.
+    axis_error : ndarray of shape (n_components,)
+        Estimates of the sine of the angle between each axis and the true one. A value near 1
+        marks a near-tie, where only the subspace of the tied axes is determined.
+
+    Examples
+    --------
+    >>> import longaxis
+    >>> report = longaxis.PCA(1).fit([[0, 1], [2, 0], [5, 3]]).report_
+    >>> report.solver, report.passes, report.digits > 8
+    ('covariance_eigh', 1, True)
+    """
+
+    solver: str
+    device: str
+    reason: str
+    passes: int
+    error: Host
+    axis_error: Host
+    singular_values: Host
+    counted: Host
+    """Whether each component stands above the input's rounding noise."""
+
+    @property
+    def condition(self) -> float:
+        """σ₁ / σₖ, over the components returned."""
+        if not self.singular_values.any():
+            return 1.0
+        first, last = float(self.singular_values.max()), float(self.singular_values.min())
+        return first / last if last else math.inf
+
+    @property
+    def digits(self) -> float:
+        """The digits that hold in every singular value above the noise."""
+        errors, values = self.error[self.counted], self.singular_values[self.counted]
+        pairs = zip(errors.tolist(), values.tolist(), strict=True)
+        return min((math.log10(v / e) for e, v in pairs if 0 < e < math.inf), default=math.inf)
+
+    def selected(self, rows: Host) -> Report:
+        """For some of the components."""
+        names = ("error", "axis_error", "singular_values", "counted")
+        return replace(self, **{name: getattr(self, name)[rows] for name in names})
+
+    def __setstate__(self, state: Any) -> None:
+        # Format 1 pickled it with slots, which come second in a pair.
+        vars(self).update(state[1] if isinstance(state, tuple) else state)
+
+    def __repr__(self) -> str:
+        noise = len(self.counted) - int(self.counted.sum())
+        digits = (
+            "none to count" if math.isinf(self.digits) else f"{math.floor(self.digits)} or more"
+        )
+        rows = {
+            "solver": self.solver,
+            "device": self.device,
+            "passes": str(self.passes),
+            "condition": f"{self.condition:.3g}",
+            "digits": digits + (f" (leaving out {noise} at the noise level)" if noise else ""),
+            "axis error": f"at most {self.axis_error[self.counted].max(initial=0.0):.1e}",
+            "reason": ("\n" + " " * 12).join(textwrap.wrap(self.reason, 76)),
+        }
+        return "\n".join(f"{name:<12}{value}" for name, value in rows.items())

@@ -1,0 +1,18 @@
+"""The precisions in which a pass can multiply, one a file."""
+
+from __future__ import annotations
+
+from longaxis.precisions import exact_bytes, floats, integers
+from longaxis.precisions.precision import Precision, Use
+
+_OFFERS = (floats.float64, floats.float32, exact_bytes.offer, integers.offer)
+
+
+def offered(use: Use) -> tuple[Precision, ...]:
+    """From the cheapest to the finest, without any that another beats on both counts."""
+    found = filter(None, [offer(use) for offer in _OFFERS])
+    useful: list[Precision] = []
+    for precision in sorted(found, key=lambda p: (p.price, p.rounding)):
+        if not useful or precision.rounding < useful[-1].rounding:
+            useful.append(precision)
+    return tuple(useful)

@@ -1,0 +1,58 @@
+"""What a precision is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from longaxis.backends.base import Backend
+from longaxis.backends.blocks import Block
+from longaxis.dtypes import DType, Host, Parts
+from longaxis.runners.job import Form, add
+from longaxis.tables.table import Table
+
+
+class Use(NamedTuple):
+    """The pass that a precision is wanted for."""
+
+    table: Table
+    axis: int
+    form: Form
+    weighted: bool
+
+
+class Verdict(NamedTuple):
+    """What a Gram pass shows of its columns, in the units of its blocks."""
+
+    squares: Host
+    relative: float
+    """The error of each eigenvalue, relative to itself."""
+    per_column: Host
+    """The error of each diagonal entry."""
+
+
+def plain_verdict(precision: Precision, backend: Backend, parts: Parts) -> Verdict:
+    squares = backend.diagonal(parts[0]).copy()
+    return Verdict(squares, precision.rounding, precision.rounding * squares)
+
+
+def plain_gram(block: Block, *, sums: bool) -> Parts:
+    return block.gram(sums=sums)
+
+
+class Precision(NamedTuple):
+    name: str
+    operand: DType
+    """The type that blocks are converted to."""
+    accumulator: DType
+    """The type whose range the running sums have."""
+    rounding: float
+    """The usual error of an entry of a Gram matrix, relative to the norms of its two columns."""
+    price: float
+    """The time of a pass, relative to float64."""
+    gram: Callable[..., Parts] = plain_gram
+    """From a block to YᵀY, the column sums if asked, and anything that `judge` needs."""
+    merge: Callable[[Backend, Parts, Parts], Parts] = add
+    judge: Callable[[Precision, Backend, Parts], Verdict] = plain_verdict
+    whole_shift: bool = False
+    """Whether the shift must be a whole number."""

@@ -1,0 +1,38 @@
+"""How much of the host's memory this process may use."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+if sys.platform != "win32":
+    import resource
+
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def host_memory() -> int:
+    """The total and not the free memory, so that plans do not change from run to run."""
+    if sys.platform != "win32":
+        limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+        if 0 < limit < 2**60:
+            # This limit counts the libraries too, and whatever is mapped already.
+            return min(_fixed_memory(), max(1, limit - psutil.Process().memory_info().vms))
+    return _fixed_memory()
+
+
+@cache
+def _fixed_memory() -> int:
+    """The machine's, or less if a control group of version 1 or 2 above this process says so."""
+    limits = [int(psutil.virtual_memory().total)]
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        group = Path(line.split(":", 2)[2].lstrip("/"))
+        for folder in (group, *group.parents):
+            for name in (folder / "memory.max", "memory" / folder / "memory.limit_in_bytes"):
+                with suppress(OSError, ValueError):
+                    limits.append(int((_GROUPS / name).read_text()))
+    return min(limits)

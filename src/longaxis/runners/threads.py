@@ -1,0 +1,121 @@
+"""CPU threads. They run compiled kernels, so the process-wide limit of BLAS is never changed."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from longaxis.backends.base import Backend
+from longaxis.runners.job import Blocks, Pass, stack_triangles
+from longaxis.runners.runner import Resources, Runner
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+_WORTH_A_WORKER = 2e7
+"""Flops for which waking a thread pays."""
+
+
+@cache
+def _thread_pools() -> list[Any]:
+    """BLAS, or where threadpoolctl cannot see it, as with Accelerate, OpenMP."""
+    found = ThreadpoolController()
+    return found.select(user_api="blas").lib_controllers or found.lib_controllers
+
+
+@cache
+def _cores() -> int:
+    # It knows the affinity of the process and the quota of its container.
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+def allowed_threads() -> int:
+    """The user's limit, as set through threadpoolctl or the environment."""
+    if pools := _thread_pools():
+        return int(min(pool.num_threads for pool in pools))
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+    return min(_cores(), int(limit) if limit.isdecimal() and int(limit) else _cores())
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """Threads start when they are first needed, and sleep between calls."""
+    return ThreadPoolExecutor(max(2, os.cpu_count() or 1), "longaxis")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+class _AbandonedError(Exception):
+    """Another worker failed or was interrupted."""
+
+
+class ThreadRunner(Runner):
+    block_bytes = 2**22
+
+    def __init__(self, backend: Backend, resources: Resources) -> None:
+        super().__init__(backend, resources)
+        self._errors: list[BaseException] = []
+
+    def workers(self, table: Blocks, job: Pass) -> int:
+        flops = table.entries * (job.vectors + self.backend.rates.read) * job.dtype.itemsize / 8
+        worth = int(min(flops // _WORTH_A_WORKER, table.shape[job.axis]))
+        is_wanted = self.backend.wants_workers(job.vectors, factorises=job.merge is stack_triangles)
+        return (
+            min(worth, allowed_threads())
+            if worth > 1 and is_wanted and not self.resources.serial
+            else 1
+        )
+
+    def spread(self, work: Callable[[S], T], shares: Sequence[S]) -> list[T]:
+        """The shares are fixed, so the bits do not depend on which thread takes which.
+
+        The calling thread takes any that no other has, so it never waits for another call's work,
+        and Ctrl-C reaches it within one block.
+        """
+        if len(shares) == 1:
+            return [work(shares[0])]
+        results: dict[int, T] = {}
+        unclaimed, lock = iter(range(len(shares))), threading.Lock()
+
+        @np.errstate(all="ignore")
+        def take_shares() -> None:
+            try:
+                while not self._errors:
+                    with lock:
+                        index = next(unclaimed, None)
+                    if index is None:
+                        return
+                    results[index] = work(shares[index])
+            except BaseException as error:
+                self._errors.append(error)
+
+        helpers: list[Future[None]] = []
+        try:
+            helpers.extend(_pool().submit(take_shares) for _ in shares[1:])
+        except RuntimeError:
+            # The interpreter is shutting down, or may start no more threads.
+            pass
+        try:
+            take_shares()
+            wait([helper for helper in helpers if not helper.cancel()])
+        except BaseException as error:
+            self._errors.append(error)
+        if self._errors:
+            wait([helper for helper in helpers if not helper.cancel()])
+            raise self._errors[0]
+        return [results[index] for index in range(len(shares))]
+
+    def _checkpoint(self) -> None:
+        if self._errors:
+            raise _AbandonedError

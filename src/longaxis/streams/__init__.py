@@ -1,1 +1,0 @@
-"""Data that is read once, in batches: summaries of it that merge."""

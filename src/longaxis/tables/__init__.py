@@ -1,0 +1,1 @@
+"""The input as it is stored: one reader for each kind of container."""

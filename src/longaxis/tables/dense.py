@@ -1,0 +1,96 @@
+"""Dense arrays in memory, of NumPy or any other array-API library."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from longaxis.backends.blocks import Block
+from longaxis.backends.libraries import adopt, to_host
+from longaxis.dtypes import F64, Array, Host, Stored, stored_as
+from longaxis.runners.job import Output, Pass
+from longaxis.runners.runner import Runner
+from longaxis.tables.table import Request, Sample, Table
+
+
+def open_numpy(data: Any, request: Request) -> Table | None:
+    if type(data) is not np.ndarray or data.dtype == object:
+        return None
+    stored = stored_as(data.dtype)
+    array = data.view(np.int16) if stored.name == "bfloat16" else data
+    return DenseTable(array, request.runner(data.shape), stored)
+
+
+def open_other_library(data: Any, request: Request) -> Table | None:
+    if not compat.is_array_api_obj(data) or isinstance(data, np.ndarray | np.generic):
+        return None
+    stored = stored_as(data.dtype)
+    array, origin = adopt(data)
+    table = DenseTable(array, request.runner(array.shape, array), stored)
+    table.origin = origin
+    return table
+
+
+class DenseTable(Table):
+    def __init__(self, array: Any, runner: Runner, stored: Stored) -> None:
+        super().__init__(runner, stored, array.shape[1])
+        self._array = array
+        self._shape = (int(array.shape[0]), int(array.shape[1]))
+        self._uploader = runner.uploader(self._shape)
+
+    @staticmethod
+    def product(runner: Runner, matrix: Array, basis: Array) -> Array:
+        """matrix · basis, for a float64 matrix on the runner's device, spread over its workers."""
+        table, vectors = DenseTable(matrix, runner, stored_as(F64)), basis.shape[1]
+        job = Pass(
+            _times,
+            operands=(basis,),
+            vectors=vectors,
+            min_length=256,
+            label="solving",
+            fusible=True,
+        )
+        return table.map(job, Output(vectors, F64))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._shape
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        """A part of the array, where it lies and as it is stored."""
+        return self._array[rows, columns]
+
+    def fuses(self, job: Pass) -> bool:
+        is_view = type(self) is DenseTable and self.stored.name != "bfloat16"
+        return is_view and job.fusible and self.backend.fuses(self._array.dtype, job.centring)
+
+    def sample(self) -> Sample | None:
+        chosen = slice(0, self.shape[0], max(1, self.shape[0] // self.sample_rows))
+        return Sample(self._on_host(chosen), chosen)
+
+    def block(self, job: Pass, span: slice) -> Block:
+        across = slice(0, self.shape[1 - job.axis])
+        rows, columns = (across, span) if job.axis else (span, across)
+        resident = self._uploader.resident()
+        if resident is None:
+            raw = self._uploader.upload(self.read(rows, columns), job.axis, span)
+        else:
+            raw = resident[rows, columns]
+        return self.backend.block(self._decode(raw), job.centring.part(job.axis, span), job.dtype)
+
+    def _on_host(self, rows: slice) -> Host:
+        return self._decode(to_host(self.read(rows, slice(0, self.shape[1])))).astype(F64)
+
+    def _decode(self, raw: Any) -> Any:
+        """A bfloat16 is the upper half of a float32."""
+        if self.stored.name != "bfloat16" or raw.dtype != np.int16:
+            return raw
+        bits = raw.astype(np.int32)
+        bits <<= 16
+        return bits.view(np.float32)
+
+
+def _times(block: Block, out: Array, basis: Array) -> None:
+    block.affine(basis, None, out)

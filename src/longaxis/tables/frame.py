@@ -1,0 +1,176 @@
+"""Data frames: pandas, Polars and Arrow, read column by column."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from longaxis.backends.blocks import Block
+from longaxis.backends.centring import Centring
+from longaxis.backends.cpu import NUMPY
+from longaxis.dtypes import F64, Array, Host, Stored, stored_as
+from longaxis.runners.job import Pass
+from longaxis.runners.runner import Runner
+from longaxis.tables import intake
+from longaxis.tables.dense import DenseTable
+from longaxis.tables.layout import Layout
+from longaxis.tables.table import Request, Table
+
+_SHORTEST_COLUMN_RUN = 2048
+"""Rows per block under which the calls per column would cost more than the copying."""
+
+
+def open_frame(data: Any, request: Request) -> Table | None:
+    if isinstance(data, ColumnList):
+        return FrameTable(data, request.runner(data.shape))
+    if nw.dependencies.is_polars_lazyframe(data) or nw.dependencies.is_dask_dataframe(data):
+        raise TypeError(
+            "X is a lazy data frame. Pass X.collect() for Polars, or X.to_dask_array() for Dask."
+        )
+    if not (nw.dependencies.is_into_dataframe(data) or _is_arrow(data)):
+        return None
+    values, labels = _read(data)
+    table = intake.open_table(values, request)
+    table.layout = Layout(len(labels), tuple(map(str, labels)))
+    if all(isinstance(label, str) for label in labels):
+        table.layout = table.layout._replace(labelling="names")
+    elif not all(isinstance(label, int | Integral) for label in labels):
+        table.layout = table.layout._replace(labelling="keys")
+    return table
+
+
+def _read(frame: Any) -> tuple[Any, list[Any]]:
+    """The numbers, without a copy where the library allows it, and the column labels."""
+    if nw.dependencies.is_pandas_dataframe(frame):
+        labels, kinds = list(frame.columns), set(frame.dtypes)
+        if kinds and all(_is_sparse_numbers(kind) for kind in kinds):
+            return frame.sparse.to_coo(), labels
+        kind = kinds.pop() if len(kinds) == 1 else None
+        if isinstance(kind, np.dtype) and kind.kind in "biuf" and _is_cheap_whole(frame):
+            return frame.to_numpy(), labels
+        columns = [_pandas_column(frame.iloc[:, i], label) for i, label in enumerate(labels)]
+    else:
+        frame = nw.from_native(_arrow_table(frame) if _is_arrow(frame) else frame, eager_only=True)
+        labels = frame.columns
+        columns = [_column(column, column.name) for column in frame.iter_columns()]
+    return (ColumnList(columns) if columns else np.empty((len(frame), 0))), labels
+
+
+def _is_arrow(data: Any) -> bool:
+    arrow = nw.dependencies.get_pyarrow()
+    return arrow is not None and isinstance(data, arrow.Table | arrow.RecordBatch)
+
+
+def _arrow_table(data: Any) -> Any:
+    """With categories decoded, and without the columns in which pandas stored its index."""
+    index = (data.schema.pandas_metadata or {}).get("index_columns", [])
+    arrow = nw.dependencies.get_pyarrow()
+    table = arrow.table(data)
+    for place, field in enumerate(table.schema):
+        if arrow.types.is_dictionary(field.type):
+            table = table.set_column(place, field.name, table[place].cast(field.type.value_type))
+    return table.drop_columns([name for name in index if name in table.column_names])
+
+
+def _is_sparse_numbers(kind: Any) -> bool:
+    is_sparse = isinstance(kind, nw.dependencies.get_pandas().SparseDtype)
+    return is_sparse and kind.subtype.kind in "biuf" and bool(kind.fill_value == 0)
+
+
+def _is_cheap_whole(frame: Any) -> bool:
+    """Whether the frame is one array already, or too short to be worth reading by column."""
+    if len(frame) < _SHORTEST_COLUMN_RUN:
+        return True
+    head = frame.iloc[:1]
+    return bool(np.may_share_memory(head.to_numpy(), head.iloc[:, 0].to_numpy()))
+
+
+def _pandas_column(series: Any, label: Any) -> Host:
+    if series.dtype == "category" and not series.hasnans:
+        series = series.astype(series.cat.categories.dtype)
+    if series.dtype == object:
+        series = series.infer_objects()
+    if series.dtype == object and all(isinstance(value, Real | Decimal) for value in series):
+        series = series.astype(float)
+    if hasattr(series.dtype, "subtype") and hasattr(series, "sparse"):
+        series = series.sparse.to_dense()
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return series.to_numpy()
+    return _column(nw.from_native(series, series_only=True), label)
+
+
+def _column(series: Any, label: Any) -> Host:
+    if missing := series.null_count():
+        raise ValueError(
+            f"Column {label!r} has {missing} missing value(s) (null or NaN). "
+            "Drop those rows, or fill them in, for example with sklearn.impute."
+        )
+    if series.dtype in (nw.Int128, nw.UInt128):
+        raise ValueError(f"Column {label!r} holds 128-bit integers. Cast it to Int64 or Float64.")
+    if series.dtype.is_decimal():
+        series = series.cast(nw.Float64)
+    if series.dtype.is_temporal():
+        raise ValueError(
+            f"Column {label!r} holds dates or times. Drop it, or convert it to a number."
+        )
+    if not (series.dtype.is_numeric() or series.dtype == nw.Boolean):
+        raise ValueError(
+            f"Column {label!r} holds text or other values that are not numbers "
+            f"({series.dtype}). Drop it, encode it, or convert it to a number."
+        )
+    return series.to_numpy()
+
+
+class ColumnList:
+    """Vectors of equal length and any numeric types, seen as a matrix."""
+
+    ndim = 2
+
+    def __init__(self, vectors: list[Host]) -> None:
+        self.vectors = vectors
+        self.shape = (len(vectors[0]), len(vectors))
+        self.kinds = [stored_as(vector.dtype) for vector in vectors]
+        self.dtype = np.result_type(*{vector.dtype for vector in vectors})
+
+    def stored(self) -> Stored:
+        stored = stored_as(self.dtype)
+        if any(kind.name in ("int64", "uint64") for kind in self.kinds):
+            return replace(stored, name="int64", beyond_float64=True)
+        return stored
+
+
+class FrameTable(DenseTable):
+    def __init__(self, columns: ColumnList, runner: Runner) -> None:
+        super().__init__(columns, runner, columns.stored())
+        self.stored_eps = np.array([kind.eps for kind in columns.kinds])
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        parts = [vector[rows] for vector in self._array.vectors[columns]]
+        return np.concatenate(parts, dtype=self._array.dtype).reshape(len(parts), -1).T
+
+    def block(self, job: Pass, span: slice) -> Block:
+        if job.centring.fine is None:
+            return super().block(job, span)
+        # 64-bit integers beside floats: a common type would round them before the shift.
+        centring = job.centring.part(job.axis, span)
+        unweighted = centring._replace(roots=None)
+        rows, columns = (slice(None), span) if job.axis else (span, slice(None))
+        parts: list[Any] = [
+            unweighted.part(1, slice(i, i + 1)).apply(NUMPY, vector[rows, None], F64)[0]
+            for i, vector in enumerate(self._array.vectors[columns])
+        ]
+        raw = self.backend.asarray(np.concatenate(parts, axis=1))
+        return self.backend.block(
+            raw, Centring(roots=centring.roots, first=centring.first), job.dtype
+        )
+
+    def spans(self, job: Pass, length: int, workers: int) -> Sequence[slice]:
+        room = int(self.runner.budget / (8 * workers * self.line_bytes(job)))
+        shortest = 0 if job.axis else min(_SHORTEST_COLUMN_RUN, room)
+        return super().spans(job, max(length, shortest), workers)

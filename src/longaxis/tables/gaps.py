@@ -1,0 +1,63 @@
+"""Saying where data is missing or infinite, and what to do about it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from longaxis.backends.blocks import Block
+from longaxis.backends.libraries import to_host
+from longaxis.dtypes import Host, Parts
+from longaxis.runners.job import Pass
+from longaxis.tables.layout import Layout
+from longaxis.tables.table import Table
+
+_LISTED = 5
+
+
+def refuse_gaps(table: Table) -> None:
+    """Raise if the table holds NaN or infinity. It costs a pass, so it runs on suspicion only."""
+    nan, inf, empty_rows = map(to_host, table.fold(Pass(_count_gaps, label="checking")))
+    found = [(kind, int(n)) for kind, n in (("NaN", nan.sum()), ("infinity", inf.sum())) if n]
+    if found:
+        what = " and ".join(f"{kind} in {_counted(n, 'entry', 'entries')}" for kind, n in found)
+        where = describe_gaps(nan + inf, int(empty_rows[0]), table.shape[0], table.layout)
+        raise ValueError(f"X contains {what}: {where}")
+
+
+def describe_gaps(per_column: Host, empty_rows: int, rows: int, layout: Layout) -> str:
+    """Empty columns, empty rows and scattered gaps, each with its own remedy."""
+    if empty_rows == rows:
+        return f"all of its {_counted(rows, 'row')} are empty. Check how the data was loaded."
+    empty = per_column == rows
+    scattered = np.where(empty, 0, per_column - empty_rows)
+    findings, remedies = [], []
+    if empty.any() and rows > 1:
+        findings.append(f"{_counted(empty.sum(), 'empty column')} ({_list(empty, layout)})")
+        remedies.append("drop the empty columns, or mask them with numpy.ma")
+    elif empty.any():
+        scattered = per_column
+    if empty_rows:
+        findings.append(_counted(empty_rows, "empty row"))
+        remedies.append("drop the empty rows")
+    if scattered.any():
+        gaps = _counted(scattered.sum(), "scattered gap")
+        findings.append(f"{gaps} (in column {_list(scattered > 0, layout)})")
+        remedies.append("fill in the gaps, for example with sklearn.impute, or drop their rows")
+    return f"{', '.join(findings)}. To go on, {'; '.join(remedies)}."
+
+
+def _count_gaps(block: Block) -> Parts:
+    xp = block.backend.xp
+    per_row = block.mapped(lambda values: ~xp.isfinite(values)).transposed().sums()
+    empty_rows = xp.sum(xp.astype(per_row == block.array.shape[1], xp.float64), keepdims=True)
+    return block.mapped(xp.isnan).sums(), block.mapped(xp.isinf).sums(), empty_rows
+
+
+def _counted(count: float, one: str, several: str | None = None) -> str:
+    return f"{int(count):,} {one if count == 1 else several or one + 's'}"
+
+
+def _list(chosen: Host, layout: Layout) -> str:
+    columns = np.flatnonzero(chosen)
+    shown = [repr(layout.labels[i]) if layout.labels else str(i) for i in columns[:_LISTED]]
+    return ", ".join(shown) + (", ..." if len(columns) > _LISTED else "")

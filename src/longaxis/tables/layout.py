@@ -1,0 +1,49 @@
+"""What a model remembers of its input's columns, to recognise them again."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+
+class Layout(NamedTuple):
+    width: int
+    labels: tuple[str, ...] | None = None
+    labelling: Literal["names", "keys", "positions"] = "positions"
+    """Names are a frame's strings, which scikit-learn calls feature names. Keys are other labels
+    that identify a column. The integer labels of a frame do not: its columns go by position."""
+    masked: tuple[int, ...] = ()
+    """Columns in which every entry is masked."""
+
+    @property
+    def unmasked(self) -> int:
+        return self.width - len(self.masked)
+
+    def check(self, other: Layout, subject: str) -> None:
+        """Raise unless `other` has these columns."""
+        if other.width != self.width:
+            raise ValueError(
+                f"{subject} has {other.width} features, but PCA is expecting {self.width} features "
+                "as input. Pass the columns that it was fitted on."
+            )
+        if "positions" not in (self.labelling, other.labelling) and self.labels != other.labels:
+            pairs = zip(self.labels or (), other.labels or (), strict=True)
+            fitted, given = next(pair for pair in pairs if pair[0] != pair[1])
+            raise ValueError(
+                f"{subject} has column {given!r} where the fit had {fitted!r}. "
+                "Select the same columns, in the same order."
+            )
+        _check_masks(set(other.masked) - set(self.masked), subject)
+
+    def joined(self, other: Layout, subject: str) -> Layout:
+        """For the rows of both. Labels that either has hold for all rows that follow."""
+        self.check(other, subject)
+        _check_masks(set(self.masked) - set(other.masked), subject)
+        return other if self.labelling == "positions" and other.labels else self
+
+
+def _check_masks(stray: set[int], subject: str) -> None:
+    if stray:
+        raise ValueError(
+            f"{subject} and the rows fitted before differ in whether column {min(stray)} is "
+            "masked. Fill in the masked entries, or mask that column everywhere."
+        )

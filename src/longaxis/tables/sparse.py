@@ -1,0 +1,198 @@
+"""Sparse matrices, from SciPy or CuPy.
+
+Only columns whose mean outweighs their spread are shifted. Those are nearly full already, so
+the blocks stay sparse, and what the other columns keep of their means cannot cancel badly.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import array_api_compat as compat
+import numpy as np
+import scipy.sparse
+
+from longaxis.backends.blocks import Block
+from longaxis.backends.libraries import adopt, to_host
+from longaxis.dtypes import F64, Array, DType, Host, Stored, stored_as
+from longaxis.errors import DeviceError
+from longaxis.runners.devices import device_name
+from longaxis.runners.job import Form, Pass
+from longaxis.runners.runner import Runner
+from longaxis.tables.table import Costs, Request, Sample, Table
+
+NEARLY_FULL = 3.0
+"""A column whose mean² is this many times its variance is at least three quarters full."""
+_LARGEST_SAMPLE = 2**20
+_LONGEST_BLOCK = 2**14
+"""A sparse product adds up a block's column in one running sum."""
+
+
+def is_sparse(data: Any) -> bool:
+    cupy_sparse = sys.modules.get("cupyx.scipy.sparse")
+    return bool(scipy.sparse.issparse(data) or (cupy_sparse and cupy_sparse.issparse(data)))
+
+
+def open_sparse(data: Any, request: Request) -> Table | None:
+    if not is_sparse(data):
+        return None
+    if not compat.is_cupy_array(getattr(data, "data", None)):
+        entries = data.nnz + sum(data.shape)
+        return SparseTable(data, request.runner(data.shape, entries=entries), stored_as(data.dtype))
+    runner, moved = request.runner(data.shape, data.data, data.nnz), data
+    if runner.backend.name != device_name(data.data.device):
+        with data.data.device:
+            moved = data.get()
+    table = SparseTable(moved, runner, stored_as(data.dtype))
+    table.origin = adopt(data.data)[1]
+    return table
+
+
+class _Lines(NamedTuple):
+    """The matrix compressed along one axis."""
+
+    data: Array
+    indices: Array
+    starts: Host
+    gram_cost: Callable[[], float]
+    """Of a sparse Gram matrix. It is found once, and only if it is asked for."""
+
+
+class SparseTable(Table):
+    thin_rounding = _LONGEST_BLOCK / 512
+    shifts_freely = False
+
+    def __init__(self, matrix: Any, runner: Runner, stored: Stored) -> None:
+        if runner.backend.sparse is None:
+            raise DeviceError(
+                f"Sparse data runs on device='cpu' or device='cuda', not on {runner.backend.name}."
+            )
+        super().__init__(runner, stored, matrix.shape[1])
+        self._matrix = matrix
+        self._entries = float(matrix.nnz)
+        self._compressed: dict[int, _Lines] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self._matrix.shape[0]), int(self._matrix.shape[1])
+
+    @property
+    def entries(self) -> float:
+        return self._entries + sum(self.shape)
+
+    def costs(self, axis: int) -> Costs:
+        rates, entries = self.backend.rates, self.entries
+        gram = min(self._gram_costs(axis))
+        return Costs(0.0, gram, entries * 4 * rates.read, entries * 4 * rates.sparse, rates.lanes)
+
+    def sums_float32(self, form: Form, axis: int) -> bool:
+        # Sparse products add up whole columns in one running sum, too long for float32.
+        return self._is_dense_for(form, axis)
+
+    def shifted_columns(self, offsets: Host, typical: float, largest: float) -> Host:
+        return offsets > NEARLY_FULL
+
+    def sample(self) -> Sample | None:
+        (total, width), rows = self.shape, self.sample_rows
+        if total <= width or rows * width > _LARGEST_SAMPLE:
+            return None
+        chosen = slice(0, min(rows, total))
+        return Sample(to_host(self._slice(0, chosen, F64).toarray()), chosen)
+
+    def line_bytes(self, job: Pass) -> float:
+        if self._densifies(job):
+            return super().line_bytes(job)
+        return (
+            12 * self._entries / self.shape[job.axis] + 8 * job.vectors * (job.form == "thin") + 8
+        )
+
+    def fuses(self, job: Pass) -> bool:
+        # Only the Gram kernel keeps its running sums short by itself.
+        is_plain = job.form == "gram" and job.centring.is_plain and not self._densifies(job)
+        return is_plain and self.backend.fuses(self._matrix.dtype, job.centring)
+
+    def spans(self, job: Pass, length: int, workers: int) -> Sequence[slice]:
+        if self._densifies(job):
+            return super().spans(job, min(length, _LONGEST_BLOCK), workers)
+        # Every block returns a dense result, which must cost less than the block's entries.
+        total, line = self.shape[job.axis], self.line_bytes(job)
+        repaid = 12 * self.shape[1 - job.axis] * max(job.vectors, 32) / line
+        length = max(length, int(min(repaid, self.runner.budget / (16 * workers * line))))
+        is_long = job.form == "gram" and self.backend.fuses(F64, job.centring)
+        count = len(super().spans(job, length if is_long else min(length, _LONGEST_BLOCK), workers))
+        # Blocks of equal work: halfway between equal lengths and equal entries.
+        marks = np.linspace(0, total, min(total, 64 * count) + 1).astype(np.int64)
+        work = self._lines(job.axis).starts[marks] + marks * (1 + self._entries / total / 8)
+        cuts = np.unique(marks[np.searchsorted(work, np.linspace(0, work[-1], count + 1))])
+        return [slice(int(start), int(stop)) for start, stop in pairwise(cuts)]
+
+    def block(self, job: Pass, span: slice) -> Block:
+        centring, backend = job.centring.part(job.axis, span), self.backend
+        # Integers too long for a float64 are shifted before they are converted.
+        if centring.fine is not None and not backend.on_host:
+            raise DeviceError(
+                "Sparse matrices on a card hold floats, and these values have more digits "
+                "than a float64. Use device='cpu'."
+            )
+        exact = job.dtype if self.stored.fits_float32 else F64
+        raw = self._slice(job.axis, span, None if backend.on_host else exact)
+        raw = raw.T if job.axis else raw
+        if self._densifies(job):
+            return backend.block(raw.toarray(), centring, job.dtype)
+        return backend.sparse_block(raw, centring, job.dtype)
+
+    def _gram_costs(self, axis: int) -> tuple[float, float]:
+        """From dense blocks, and from sparse ones."""
+        length, across, rates = self.shape[axis], self.shape[1 - axis], self.backend.rates
+        dense = length * across * (across + 2 * rates.read)
+        return dense, self._lines(axis).gram_cost()
+
+    def _is_dense_for(self, form: Form, axis: int) -> bool:
+        return form == "dense" or (form == "gram" and bool(np.less(*self._gram_costs(axis))))
+
+    def _densifies(self, job: Pass) -> bool:
+        return job.centring.fine is not None or self._is_dense_for(job.form, job.axis)
+
+    def _lines(self, axis: int) -> _Lines:
+        with self._lock:
+            if axis not in self._compressed:
+                self._compressed[axis] = self._compress(axis)
+            return self._compressed[axis]
+
+    def _compress(self, axis: int) -> _Lines:
+        matrix = (self._matrix.T if axis else self._matrix).tocsr()
+        if not matrix.has_canonical_format:
+            matrix = matrix.copy()
+            matrix.sum_duplicates()
+        data, indices, backend = matrix.data, matrix.indices, self.backend
+        if data.nbytes + indices.nbytes <= self.runner.budget // 2:
+            data, indices = backend.asarray(data), backend.asarray(indices)
+        starts = to_host(matrix.indptr)
+        cost = cache(partial(backend.sparse_gram_cost, indices, starts, matrix.shape[1]))
+        return _Lines(data, indices, starts, cost)
+
+    def _slice(self, axis: int, span: slice, dtype: DType | None) -> Any:
+        """These rows (or columns, as rows) in CSR form. The entries may be a view of the input."""
+        backend, (data, indices, starts, _) = self.backend, self._lines(axis)
+        entries = slice(int(starts[span.start]), int(starts[span.stop]))
+        values = backend.asarray(_detached(data[entries]))
+        pointers = (starts[span.start : span.stop + 1] - entries.start).astype(indices.dtype)
+        return backend.sparse.csr_matrix(
+            (
+                values if dtype is None else backend.astype(values, dtype),
+                backend.asarray(_detached(indices[entries])),
+                backend.asarray(pointers),
+            ),
+            shape=(span.stop - span.start, self.shape[1 - axis]),
+        )
+
+
+def _detached(part: Array) -> Array:
+    """The same memory, hiding the array it was cut from. SciPy would copy a view of that."""
+    return np.asarray(part.data) if isinstance(part, np.ndarray) else part

@@ -1,0 +1,180 @@
+"""What every kind of container offers to the layers above."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from longaxis.backends.blocks import Block
+from longaxis.backends.centring import Centring
+from longaxis.backends.libraries import HOST, Origin, to_host
+from longaxis.dtypes import F64, Array, Host, Parts, Stored
+from longaxis.runners.devices import choose_runner
+from longaxis.runners.job import Form, Output, Pass
+from longaxis.runners.runner import Resources, Runner
+from longaxis.tables.layout import Layout
+
+SAMPLE_CELLS = 2**18
+_ON_HOST = np.empty(0)
+
+
+class Request(NamedTuple):
+    """What a container is opened for."""
+
+    resources: Resources
+    vectors: int | None = None
+    """How many vectors it will be multiplied by, or None for a decomposition."""
+
+    def runner(
+        self, shape: Sequence[int], place: Any = _ON_HOST, entries: int | None = None
+    ) -> Runner:
+        """For data of this shape that lies where the array `place` does."""
+        check_shape(shape)
+        work = shape[0] * shape[1] if entries is None else entries
+        return choose_runner(self.resources, place, self.vectors or min(shape), work)
+
+
+class Sample(NamedTuple):
+    values: Host
+    """A float64 copy."""
+    rows: slice | Host
+
+
+class Costs(NamedTuple):
+    """The price of passes along one axis, in the flops of `Rates`, for float64 operands."""
+
+    fetch: float
+    """Of any pass in any precision: reading a disk, or computing chunks."""
+    gram: float
+    product: float
+    """Of Dᵀ(DQ), whatever the number of vectors in Q."""
+    vector: float
+    """For each of those vectors."""
+    lanes: int = 16
+    """Vectors are cheapest in multiples of this."""
+
+
+class Table:
+    """A context manager, within which its backend is ready for work."""
+
+    thin_rounding = 1.0
+    """How much longer than usual the running sums of its thin products are."""
+    fetch_price = 0.0
+    """The flops that take as long as getting one stored byte into memory."""
+
+    def __init__(self, runner: Runner, stored: Stored, width: int) -> None:
+        self.runner, self.backend, self.stored = runner, runner.backend, stored
+        self.stored_eps: float | Host = stored.eps
+        self.layout = Layout(width)
+        self.origin: Origin = HOST
+        self.device = runner.backend.name
+        self.has_integer_products = runner.backend.has_integer_products
+
+    def __enter__(self) -> Self:
+        self.runner.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.runner.__exit__(*error)
+
+    # What each container defines
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        raise NotImplementedError
+
+    def sample(self) -> Sample | None:
+        """About `sample_rows` rows, to guess a shift from. None if they are not cheap."""
+        raise NotImplementedError
+
+    def block(self, job: Pass, span: slice) -> Block:
+        """Those rows, or columns, with the pass's centring."""
+        raise NotImplementedError
+
+    # What it may refine
+
+    @property
+    def entries(self) -> float:
+        """How many numbers a pass reads."""
+        return float(self.shape[0] * self.shape[1])
+
+    @property
+    def sample_rows(self) -> int:
+        return max(8, min(256, SAMPLE_CELLS // self.shape[1]))
+
+    def costs(self, axis: int) -> Costs:
+        rates, entries = self.backend.rates, self.entries
+        gram = entries * (self.shape[1 - axis] + rates.read)
+        fetch = entries * self.stored.nbytes * self.fetch_price
+        return Costs(fetch, gram, entries * rates.read / 2, entries * 4 * rates.thin)
+
+    def sums_float32(self, form: Form, axis: int) -> bool:
+        """Whether such a pass is as accurate in float32 as the estimates assume."""
+        return self.backend.trusts_float32
+
+    @property
+    def shifts_freely(self) -> bool:
+        """Whether subtracting a shift costs less than finding out if it is needed."""
+        return self.entries <= SAMPLE_CELLS or self.backend.fuses(F64, Centring())
+
+    def shifted_columns(self, offsets: Host, typical: float, largest: float) -> Host | bool:
+        """Which columns to shift, given each one's mean² / variance and what is tolerated.
+
+        All or none, since data without a shift is multiplied where it lies.
+        """
+        return not (offsets.mean() <= typical and offsets.max() <= largest)
+
+    def fuses(self, job: Pass) -> bool:
+        """Whether its blocks take no memory in this pass, so that they may be long."""
+        return False
+
+    def line_bytes(self, job: Pass) -> float:
+        """The working memory for one row of a block."""
+        return job.dtype.itemsize * max(self.shape[1 - job.axis], job.vectors)
+
+    def spans(self, job: Pass, length: int, workers: int) -> Sequence[slice]:
+        """Blocks of at most about `length`, so that every worker gets as many."""
+        total, slab = self.shape[job.axis], self.backend.slab_rows
+        count = -(-total // (length * workers)) * workers
+        length = -(-total // count)
+        if length > 4 * slab:
+            length = -(-length // slab) * slab
+        return [slice(start, min(start + length, total)) for start in range(0, total, length)]
+
+    def deliver(self, result: Array) -> Any:
+        """A result of `map`, in the library and on the device of the input."""
+        return self.origin.export(result)
+
+    # Passes
+
+    def fold(self, job: Pass) -> Parts:
+        return self.runner.fold(self, job)
+
+    def map(self, job: Pass, output: Output) -> Array:
+        return self.runner.map(self, job, output)
+
+    def rows_on_host(self) -> Host:
+        """All of a small table, as float64."""
+        width = self.shape[1]
+        job = Pass(_copy, form="dense", vectors=width, label="reading")
+        return to_host(self.map(job, Output(width, F64)))
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    if len(shape) == 1:
+        raise ValueError(
+            f"Expected a 2D array of rows by columns, got a 1D array of length {shape[0]}. "
+            "Reshape your data with X.reshape(-1, 1) if it is one column, or with "
+            "X.reshape(1, -1) if it is one row."
+        )
+    if len(shape) != 2:
+        raise ValueError(
+            f"Expected a 2D array of rows by columns, got shape {tuple(shape)}."
+            + (" Flatten each sample with X.reshape(len(X), -1)." if shape else "")
+        )
+
+
+def _copy(block: Block, out: Array) -> None:
+    out[...] = block.dense()

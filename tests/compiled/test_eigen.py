@@ -1,0 +1,123 @@
+"""The two-stage eigensolver, against LAPACK and against the definition."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+from longaxis.backends.compiled import eigen, tridiagonal
+
+EPS = np.finfo(np.float64).eps
+
+
+def rotated(values):
+    rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((len(values),) * 2))[0]
+    matrix = rotation * values @ rotation.T
+    return (matrix + matrix.T) / 2
+
+
+def graded_columns(size):
+    data = np.random.default_rng(0).standard_normal((2 * size, size))
+    data *= np.geomspace(1, 1e-30, size)
+    return data.T @ data
+
+
+def glued_wilkinson(size):
+    """Copies of one block, joined so weakly that eigenvalues agree to about rounding."""
+    glue = np.where(np.arange(1, size) % 21, 1.0, 1e-13)
+    return np.diag(abs(np.arange(size) % 21 - 10.0)) + np.diag(glue, 1) + np.diag(glue, -1)
+
+
+MATRICES = {
+    "decaying": lambda n: rotated(1 / np.arange(1, n + 1)),
+    "indefinite": lambda n: rotated(np.linspace(1, -1, n)),
+    "graded": lambda n: rotated(np.geomspace(1, 1e-24, n)),
+    "repeats": lambda n: rotated(1.0 / (1 + np.arange(n) // 20)),
+    "chain": lambda n: rotated(1 + 3 * EPS * np.arange(n)),
+    "close": lambda n: rotated(1 + 1e-12 * np.arange(n)),
+    "low rank": lambda n: rotated(1.0 * (np.arange(n) < 3)),
+    "graded columns": graded_columns,
+    "graded backwards": lambda n: graded_columns(n)[::-1, ::-1],
+    "glued": glued_wilkinson,
+    "blocks": lambda n: scipy.linalg.block_diag(*[[[2.0, 1], [1, 2]]] * n)[:n, :n],
+    "diagonal": lambda n: np.diag(np.arange(n) % 3.0),
+    "diagonal chain": lambda n: np.diag(1 + EPS * np.arange(n)),
+    "identity": np.eye,
+    "ones": lambda n: np.ones((n, n)),
+    "zero": lambda n: np.zeros((n, n)),
+}
+
+
+def assert_solves(matrix, reduced, count, eps=EPS):
+    size, truth = len(matrix), np.linalg.eigvalsh(matrix)[::-1]
+    allowed = (8 + np.sqrt(size) / 2) * eps * abs(truth).max()
+    vectors = eigen.vectors(reduced, count)
+    assert vectors.shape == (size, count)
+    assert vectors.flags.c_contiguous
+    assert np.all(np.diff(reduced.values) <= 0)
+    # LAPACK's values are no better than ours, so each side gets the allowance.
+    assert abs(reduced.values - truth).max() <= 2 * allowed
+    assert abs(vectors.T @ vectors - np.eye(count)).max(initial=0) <= 1e-13
+    residuals = matrix @ vectors - vectors * reduced.values[:count]
+    assert np.linalg.norm(residuals, axis=0).max(initial=0) <= 2 * allowed
+
+
+@pytest.mark.parametrize("size", [30, 97, 200])
+@pytest.mark.parametrize("kind", MATRICES)
+def test_hard_spectra(kind, size):
+    matrix = MATRICES[kind](size)
+    reduced = eigen.reduce(matrix)
+    for count in (1, 10, size // 3, size):
+        assert_solves(matrix, reduced, count)
+
+
+@pytest.mark.parametrize("size", range(1, 36))
+def test_every_remainder(size):
+    matrix = MATRICES["decaying"](size)
+    reduced = eigen.reduce(matrix)
+    for count in range(size + 1):
+        assert_solves(matrix, reduced, count)
+
+
+@pytest.mark.parametrize("scale", [2.0**-1000, 2.0**1000])
+def test_any_scale(scale):
+    matrix = MATRICES["decaying"](40)
+    plain, scaled = eigen.reduce(matrix), eigen.reduce(matrix * scale)
+    np.testing.assert_allclose(scaled.values / scale, plain.values, rtol=1e-13)
+    np.testing.assert_allclose(eigen.vectors(scaled, 5), eigen.vectors(plain, 5), atol=1e-13)
+
+
+def test_same_bits_and_untouched_input():
+    matrix = MATRICES["repeats"](70)
+    matrix.flags.writeable = False
+    first, second = eigen.reduce(matrix), eigen.reduce(np.asfortranarray(matrix))
+    np.testing.assert_array_equal(first.values, second.values)
+    np.testing.assert_array_equal(eigen.vectors(first, 9), eigen.vectors(second, 9))
+    np.testing.assert_array_equal(eigen.vectors(first, 9), eigen.vectors(first, 9))
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_values_that_are_not_finite_are_refused(bad):
+    matrix = np.eye(12)
+    matrix[7, 3] = matrix[3, 7] = bad
+    with pytest.raises(np.linalg.LinAlgError):
+        eigen.reduce(matrix)
+
+
+@pytest.mark.parametrize("kind", MATRICES)
+def test_float32_reduction(kind):
+    for size in (15, 33, 100):
+        matrix = MATRICES[kind](size)
+        assert_solves(matrix, eigen.reduce(matrix, np.float32), size, np.finfo(np.float32).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", ["decaying", "blocks", "zero"])
+def test_the_reduction_for_large_matrices(kind, dtype, monkeypatch):
+    monkeypatch.setattr(tridiagonal, "_LARGEST_BYTES", 0)
+    matrix = MATRICES[kind](75)
+    assert_solves(matrix, eigen.reduce(matrix, dtype), 75, np.finfo(dtype).eps)
+
+
+def test_more_vectors_than_one_batch():
+    matrix = MATRICES["decaying"](400)
+    assert_solves(matrix, eigen.reduce(matrix), 399)
