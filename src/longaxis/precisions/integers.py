@@ -21,7 +21,7 @@ _ONE_RUN, _RUN = 1e-4, 512
 _CONSTANT = 8 * EPS[F32]
 """For the squares of the errors, and for the float32 values that were rounded."""
 _FEWEST_ROWS, _FEWEST_COLUMNS = 4096, 48
-"""With fewer rows the estimate mostly fails, and with fewer columns rounding takes what it saves."""
+"""With fewer rows the estimate mostly fails, and with fewer columns packing takes the gain."""
 
 
 def offer(use: Use) -> Precision | None:

@@ -124,7 +124,7 @@ class Runner:
                 job.task(block, part, *operands)
                 if output.on_gap is not None:
                     # One NaN or infinity in a row reaches every one of its results.
-                    probe = probe + xp.sum(part[:, -1])
+                    probe = probe + self._probe(part)
                 if spills:
                     out[span, :] = backend.to_host(part)
             return probe
@@ -134,7 +134,7 @@ class Runner:
             output.on_gap(table)
         return out
 
-    # What a runner with several workers overrides
+    # What other runners override
 
     def workers(self, table: Blocks, job: Pass) -> int:
         return 1
@@ -144,6 +144,10 @@ class Runner:
 
     def _checkpoint(self) -> None:
         """Called before each block, to raise if the pass has been abandoned."""
+
+    def _probe(self, results: Array) -> Any:
+        """A number that is finite if the last column is."""
+        return self.backend.xp.sum(results[:, -1])
 
     def _capacity(self) -> int:
         return host_memory()

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -102,11 +103,9 @@ class ThreadRunner(Runner):
 
         helpers: list[Future[None]] = []
         try:
-            helpers.extend(_pool().submit(take_shares) for _ in shares[1:])
-        except RuntimeError:
-            # The interpreter is shutting down, or may start no more threads.
-            pass
-        try:
+            # This fails if the interpreter is shutting down, or may start no more threads.
+            with suppress(RuntimeError):
+                helpers.extend(_pool().submit(take_shares) for _ in shares[1:])
             take_shares()
             wait([helper for helper in helpers if not helper.cancel()])
         except BaseException as error:
