@@ -16,6 +16,9 @@ from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F64, Array, DType, Host
 from longaxis.errors import DeviceError
 
+RowSharer = Callable[[Callable[[slice], None], int, float], None]
+"""Calls a function on spans that cover so many rows, which take so many flops in all."""
+
 
 class Rates(NamedTuple):
     """Rough relative costs for planning, in units of one float64 flop of a large product.
@@ -94,6 +97,14 @@ class Backend:
 
     # Blocks of a table
 
+    def sharing(self, share_rows: RowSharer) -> Backend:
+        """A backend that may split its large products over a runner's workers."""
+        return self
+
+    def operand(self, matrix: Array, dtype: DType) -> Array:
+        """A matrix in the form in which every block of a pass is best multiplied by it."""
+        return self.asarray(matrix, dtype)
+
     def fuses(self, dtype: Any, centring: Centring) -> bool:
         """Whether it multiplies raw blocks of this type where they lie, without a centred copy."""
         return False
@@ -136,6 +147,11 @@ class Backend:
             right = left if a is b else xp.reshape(b[start:stop, :], (slabs, length, b.shape[1]))
             total += xp.sum(xp.matmul(xp.matrix_transpose(left), right), axis=0, dtype=xp.float64)
         return total
+
+    def subtract_outer(self, matrix: Array, column: Array, row: Array) -> Array:
+        """matrix − column rowᵀ, in the matrix's own memory."""
+        matrix -= column[:, None] * row
+        return matrix
 
     def row_squares(self, matrix: Array) -> Array:
         return self.xp.sum(matrix * matrix, axis=1)

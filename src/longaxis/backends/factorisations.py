@@ -30,7 +30,7 @@ def graded_factor(backend: Backend, gram: Array) -> tuple[Array, float]:
 
 def random_panel(backend: Backend, rng: np.random.Generator, rows: int, columns: int) -> Array:
     # Column by column, so that a wider panel begins with the same vectors.
-    return backend.asarray(rng.standard_normal((columns, rows))).T
+    return backend.asarray(rng.uniform(-1, 1, (columns, rows))).T
 
 
 def orthonormalise(

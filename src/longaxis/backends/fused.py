@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from longaxis.backends.base import Backend, Rates, Spectrum
+from longaxis.backends.base import Backend, Rates, RowSharer, Spectrum
 from longaxis.backends.blocks import Block, SparseBlock
 from longaxis.backends.centring import Centring
 from longaxis.backends.compiled import eigen, gram, integer_gram, qr, sparse, sparse_gram, thin
@@ -22,7 +22,7 @@ from longaxis.dtypes import F64, Array, DType, Host, Parts
 
 _UNTHREADED = 2**18
 """OpenBLAS does a product of fewer multiplications on the calling thread."""
-_WORTH_BLAS_THREADS = 2**30
+_WORTH_BLAS_THREADS = 2**33
 _WIDEST_QR = 1000
 _LARGEST_FULL_SPECTRUM = 900
 """Past this size, LAPACK on all cores is faster when most of the eigenvectors are wanted."""
@@ -31,8 +31,24 @@ _FLOPS_PER_NANOSECOND = 115.0
 
 
 class CompiledBackend(NumpyBackend):
-    rates = Rates(sparse=4.5, lanes=16, eigh=7.0, eigenvalues=2.8)
+    rates = Rates(sparse=4.5, call=6e7, eigh=7.0, eigenvalues=2.8)
     has_integer_products = integer_gram.INTEGERS_ARE_FASTER
+
+    def __init__(self, share_rows: RowSharer | None = None) -> None:
+        super().__init__()
+        self._share_rows = share_rows or (lambda work, rows, _: work(slice(0, rows)))
+
+    def sharing(self, share_rows: RowSharer) -> Backend:
+        return CompiledBackend(share_rows)
+
+    def operand(self, matrix: Any, dtype: DType) -> Array:
+        """Aligned, which spares the sparse kernels a copy for each block."""
+        matrix = self.asarray(matrix)
+        if matrix.nbytes < 2**16:
+            return matrix.astype(dtype, copy=False)
+        aligned = self.empty(matrix.shape, dtype)
+        aligned[...] = matrix
+        return aligned
 
     def fuses(self, dtype: Any, centring: Centring) -> bool:
         is_readable = dtype.isnative and dtype.itemsize <= 8
@@ -64,8 +80,15 @@ class CompiledBackend(NumpyBackend):
         if a.dtype != b.dtype or not _UNTHREADED < a.size * b.shape[1] < _WORTH_BLAS_THREADS:
             return a @ b
         out = self.empty((a.shape[0], b.shape[1]), a.dtype)
-        thin.affine(Rows(a), b, None, out)
+        packed, flops = thin.pack_matrix(b), a.size * a.itemsize * (b.shape[1] + 8) / 4
+        self._share_rows(lambda s: thin.affine(Rows(a[s]), packed, None, out[s]), len(a), flops)
         return out
+
+    def subtract_outer(self, matrix: Any, column: Any, row: Any) -> Array:
+        if matrix.size < 2**12 or matrix.dtype != F64 or matrix.strides[1] != 8:
+            return super().subtract_outer(matrix, column, row)
+        gram.subtract_outer(matrix, np.array(column), np.array(row))
+        return matrix
 
     def cross(self, a: Any, b: Any, longest: int | None = None) -> Array:
         if longest or not _UNTHREADED < a.size * b.shape[1] < _WORTH_BLAS_THREADS:

@@ -101,7 +101,7 @@ def decompose(
     if isinstance(goal.wanted, int):
         nbytes = 8.0 * goal.wanted * table.shape[1]
         table.runner.require(nbytes, "The components", "Lower n_components.", output=True)
-    steps, too_large = planner.plan(settings.solver, planner.describe(matrix, goal, settings.seed))
+    steps, too_large = planner.plan_for(matrix, goal, settings.solver, settings.seed)
 
     def take(step: Step, previous: Solution | None) -> Solution:
         rivals = (later for later in steps[steps.index(step) + 1 :] if later.is_direct)

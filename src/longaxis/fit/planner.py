@@ -11,6 +11,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from longaxis.accuracy import Goal
+from longaxis.dtypes import F64
+from longaxis.fit import pilot
 from longaxis.matrix.matrix import Matrix
 from longaxis.precisions import offered
 from longaxis.precisions.floats import FLOAT32
@@ -22,6 +24,8 @@ from longaxis.solvers.full import Full
 from longaxis.solvers.step import Problem, Step
 
 NAMED_SOLVERS = {name: solver for solver in SOLVERS for name in solver.names}
+_PILOT_SHARE = 0.08
+"""About one rough pass in five fails, so a pilot may cost this share of one."""
 
 
 class Plan(NamedTuple):
@@ -47,6 +51,23 @@ def describe(matrix: Matrix, goal: Goal, seed: int) -> Problem:
         memory=table.runner.budget,
         seed=seed,
     )
+
+
+def plan_for(matrix: Matrix, goal: Goal, solver: str, seed: int) -> Plan:
+    """With a look at a sample first, where that is far cheaper than a rough pass that fails."""
+    problem = describe(matrix, goal, seed)
+    blind = plan(solver, problem)
+    first = blind.steps[0] if blind.steps else None
+    if solver != "auto" or first is None or first.precision.accumulator == F64:
+        return blind
+    most = pilot.tolerated_rounding(matrix, problem, first.cost() * _PILOT_SHARE)
+    if most >= first.precision.rounding:
+        return blind
+    gram, thin = (
+        tuple(p for p in precisions if p.rounding <= most or p.accumulator == F64)
+        for precisions in (problem.gram_precisions, problem.thin_precisions)
+    )
+    return plan(solver, problem._replace(gram_precisions=gram, thin_precisions=thin))
 
 
 @lru_cache(maxsize=64)

@@ -19,7 +19,6 @@ from longaxis.matrix.rounding import Rounding
 from longaxis.matrix.survey import Data, Survey
 from longaxis.precisions.precision import Precision
 from longaxis.runners.job import Pass
-from longaxis.tables.dense import DenseTable
 
 TOLERATED_OFFSET = 2.0
 """The mean² / variance that thin products leave in, where subtracting it would take a third of
@@ -40,7 +39,9 @@ class Gram(NamedTuple):
     def times(self, basis: Array) -> Array:
         if self.square is None:
             return self.view.product(basis, self.precision)[0]
-        return DenseTable.product(self.view.data.table.runner, self.square, basis)
+        backend = self.view.backend
+        image = backend.matmul(self.square, backend.xp.astype(basis, self.square.dtype, copy=False))
+        return backend.astype(image, F64)
 
 
 class Factor(NamedTuple):
@@ -97,7 +98,9 @@ class View(ABC):
         """Dᵀ(DW), and (DW)ᵀ(DW) with an error that is small beside its own diagonal."""
         image, *square = self._fold(passes.product(*self._operands(basis)), precision.operand)
         if self.remainder is not None:
-            image -= self.backend.asarray(self.remainder)[:, None] * square[1]
+            image = self.backend.subtract_outer(
+                image, self.backend.asarray(self.remainder), square[1]
+            )
         return self.restrict(image), demeaned(self.data, *square)
 
     def gram_in(self, basis: Array) -> Array:
@@ -124,7 +127,7 @@ class View(ABC):
 
     @abstractmethod
     def restrict(self, image: Array) -> Array:
-        """The transpose of `lift`."""
+        """The transpose of `lift`. It may overwrite the image."""
 
     def digest_of(self, factor: Array, rounding: float) -> Digest | None:
         """For later rows, from a factor of DᵀD whose eigenvalues have this relative error."""
@@ -143,6 +146,6 @@ class View(ABC):
 
 def demeaned(data: Data, square: Array, sums: Array | None = None) -> Array:
     """A Gram matrix about the mean, from one about the shift and the column sums."""
-    if sums is not None:
-        square -= (sums / data.weight)[:, None] * sums
-    return square
+    if sums is None:
+        return square
+    return data.table.backend.subtract_outer(square, sums / data.weight, sums)

@@ -173,7 +173,9 @@ def survey(
             continue
         columns = _columns(data, guess.centring, remainder, np.maximum(squares, 0.0))
         found = Survey(guess, remainder, columns, precision)
-        if recentrings == _RECENTRINGS or not np.count_nonzero(raw > inflation * squares):
+        # Squares that underflow say nothing of the shift, and are negligible if they got this far.
+        least = data.weight * _SMALLEST_SQUARE[precision.accumulator]
+        if recentrings == _RECENTRINGS or not np.count_nonzero(raw > inflation * squares + least):
             return result, found, count
         recentrings, guess = recentrings + 1, found.recentred(data).guess
 

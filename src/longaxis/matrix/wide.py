@@ -34,7 +34,7 @@ class WideMatrix(Matrix):
         square, *_ = parts = view._fold(job, precision.operand)
         _, relative, per_row = precision.judge(precision, view.backend, parts)
         rounding = Rounding(view.backend, relative, per_row, columns_of=view.lift)
-        return Gram(view, count + 1, precision, rounding, view.restrict(view.restrict(square).T))
+        return Gram(view, count + 1, precision, rounding, view.restrict(view.restrict(square).T).T)
 
     def implicit_gram(self, precision: Precision) -> Gram:
         measured, count = self.measure(precision)
@@ -130,8 +130,10 @@ class WideView(View):
         return image if self._mirror is None else self._reflect(image)[1:, :]
 
     def _reflect(self, matrix: Array) -> Array:
+        """In the matrix's own memory."""
         assert self._mirror is not None
-        return matrix - self._mirror[:, None] * self.backend.matmul(self._mirror[None, :], matrix)
+        along = self.backend.matmul(self._mirror[None, :], matrix)[0, :]
+        return self.backend.subtract_outer(matrix, self._mirror, along)
 
     def _job(self, job: Pass, dtype: DType = F64) -> Pass:
         centring = self.survey.guess.centring.times(self.columns.factor)

@@ -20,8 +20,8 @@ from longaxis.runners.tree import tree_merge
 S = TypeVar("S")
 T = TypeVar("T")
 
-_WORKING_MEMORY = 2**29
-"""What the workers together may always use. Larger inputs allow them a quarter of their size."""
+_WORKING_MEMORY = 2**28
+"""What each worker may use. Larger inputs allow them together a quarter of their size."""
 _FUSED_BLOCK_FLOPS = 1e11
 """A block that takes no memory is still cut off after about half a second, for Ctrl-C."""
 _COPIES = 3
@@ -159,7 +159,7 @@ class Runner:
         if workers == 1 and total * line <= min(self.block_bytes, self.budget // 8):
             return [[slice(0, total)]]
         state = _COPIES * 8 * job.vectors * table.shape[1 - job.axis]
-        allowance = min(self.budget // 2, max(_WORKING_MEMORY, table.entries * 2))
+        allowance = min(self.budget // 2, max(_WORKING_MEMORY * max(2, workers), table.entries * 2))
         workers = int(max(1, min(workers, allowance // max(1, state * 4 // 3))))
         room = max(allowance / workers - state, allowance / workers / 4)
         length = min(max(self.block_bytes // line, job.min_length), room // (_COPIES * line))
@@ -177,7 +177,7 @@ class Runner:
         work: Callable[[Iterable[tuple[slice, Block, list[Any]]]], T],
     ) -> list[T]:
         backend = self.backend
-        operands = [o if o is None else backend.asarray(o, job.dtype) for o in job.operands]
+        operands = [o if o is None else backend.operand(o, job.dtype) for o in job.operands]
 
         def blocks(spans: Sequence[slice]) -> Iterator[tuple[slice, Block, list[Any]]]:
             for span in spans:

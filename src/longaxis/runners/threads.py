@@ -20,7 +20,8 @@ from longaxis.runners.runner import Resources, Runner
 S = TypeVar("S")
 T = TypeVar("T")
 
-_WORTH_A_WORKER = 2e7
+_FEWEST_ROWS = 16
+_WORTH_A_WORKER = 1e7
 """Flops for which waking a thread pays."""
 
 
@@ -65,18 +66,14 @@ class ThreadRunner(Runner):
     block_bytes = 2**22
 
     def __init__(self, backend: Backend, resources: Resources) -> None:
-        super().__init__(backend, resources)
+        super().__init__(backend.sharing(self._share_rows), resources)
+        self._is_spread = False
         self._errors: list[BaseException] = []
 
     def workers(self, table: Blocks, job: Pass) -> int:
         flops = table.entries * (job.vectors + self.backend.rates.read) * job.dtype.itemsize / 8
-        worth = int(min(flops // _WORTH_A_WORKER, table.shape[job.axis]))
         is_wanted = self.backend.wants_workers(job.vectors, factorises=job.merge is stack_triangles)
-        return (
-            min(worth, allowed_threads())
-            if worth > 1 and is_wanted and not self.resources.serial
-            else 1
-        )
+        return self._workers_for(flops, table.shape[job.axis]) if is_wanted else 1
 
     def spread(self, work: Callable[[S], T], shares: Sequence[S]) -> list[T]:
         """The shares are fixed, so the bits do not depend on which thread takes which.
@@ -103,6 +100,7 @@ class ThreadRunner(Runner):
 
         helpers: list[Future[None]] = []
         try:
+            self._is_spread = True
             # This fails if the interpreter is shutting down, or may start no more threads.
             with suppress(RuntimeError):
                 helpers.extend(_pool().submit(take_shares) for _ in shares[1:])
@@ -110,10 +108,19 @@ class ThreadRunner(Runner):
             wait([helper for helper in helpers if not helper.cancel()])
         except BaseException as error:
             self._errors.append(error)
+        self._is_spread = False
         if self._errors:
             wait([helper for helper in helpers if not helper.cancel()])
             raise self._errors[0]
         return [results[index] for index in range(len(shares))]
+
+    def _share_rows(self, work: Callable[[slice], None], rows: int, flops: float) -> None:
+        count = 1 if self._is_spread else self._workers_for(flops, rows // _FEWEST_ROWS)
+        self.spread(work, [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)])
+
+    def _workers_for(self, flops: float, shares: int) -> int:
+        worth = int(min(flops // _WORTH_A_WORKER, shares))
+        return 1 if worth < 2 or self.resources.serial else min(worth, allowed_threads())
 
     def _checkpoint(self) -> None:
         if self._errors:

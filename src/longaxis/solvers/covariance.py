@@ -10,6 +10,7 @@ import numpy as np
 from longaxis import accuracy
 from longaxis.accuracy import Goal
 from longaxis.backends.base import Spectrum
+from longaxis.dtypes import EPS64, F64
 from longaxis.matrix.matrix import Gram, Matrix
 from longaxis.precisions.floats import FLOAT32, FLOAT64
 from longaxis.solvers.iteration import ALWAYS_DIRECT, Forecast, iterate
@@ -60,7 +61,11 @@ class Covariance(Step):
 
     def solve(self, matrix: Matrix, previous: Solution | None, rival: Step | None) -> Solution:
         gram = self.read(matrix)
-        solution = self._decompose(gram, _SLOWER if previous and previous.gave_up else 1.0)
+        slowness = _SLOWER if previous and previous.gave_up else 1.0
+        # A rough matrix is dropped if it fails. A float64 one is the start of a repair.
+        solution = self._decompose(
+            gram, slowness, rival is None or gram.precision.accumulator == F64
+        )
         return solution._replace(
             solver=self.names[0],
             description=f"Gram matrix in {gram.precision.name}{solution.description}",
@@ -73,14 +78,20 @@ class Covariance(Step):
     def _eigen_costs(self) -> tuple[float, float]:
         """Of a direct solution, and of block Krylov on the Gram matrix."""
         p = self.problem
-        iterated = math.inf if p.size <= ALWAYS_DIRECT else Forecast.on_gram(p).cost
+        iterated = math.inf if p.size <= ALWAYS_DIRECT else Forecast.on_gram(p, self.precision).cost
         return p.eigen_cost(p.size, p.n_components), iterated
 
-    def _decompose(self, gram: Gram, slowness: float) -> Solution:
+    def _decompose(self, gram: Gram, slowness: float, is_kept: bool) -> Solution:
         assert gram.square is not None
         p, (direct, iterated) = self.problem, self._eigen_costs()
         if slowness * iterated < direct:
-            solution = iterate(gram, p, Forecast.on_gram(p), direct)
+            # Products read the whole matrix, and float32 halves that at no loss to a rough one.
+            short = gram._replace(
+                square=gram.view.backend.astype(gram.square, gram.precision.accumulator)
+            )
+            solution = iterate(
+                short, p, Forecast.on_gram(p, self.precision), direct, must_converge=is_kept
+            )
             if not solution.gave_up:
                 return solution._replace(description=", its leading eigenpairs only")
         return from_spectrum(gram, p.goal, gram.view.backend.spectrum(gram.square, p.n_components))
@@ -98,7 +109,7 @@ class CovarianceSvd(Covariance):
     def memory(self) -> float:
         return self.problem.squares_bytes(8)
 
-    def _decompose(self, gram: Gram, slowness: float) -> Solution:
+    def _decompose(self, gram: Gram, slowness: float, is_kept: bool) -> Solution:
         assert gram.square is not None
         _, squares, vectors = gram.view.backend.svd(gram.square)
         return from_spectrum(gram, self.problem.goal, Spectrum(squares, lambda _: vectors))
@@ -118,4 +129,18 @@ def from_spectrum(gram: Gram, goal: Goal, spectrum: Spectrum) -> Solution:
     if count < size:
         tail_error += gram.rounding.outside(vectors[:, :count], float(squares[count:].sum()))
     solution = conclude(view, goal, values, vectors, estimate, Tail.of(squares[count:], tail_error))
+    if solution.excess > 1 and absolute > errors[count - 1] / 2 and count < vectors.shape[1] < size:
+        # The eigensolver's worst case is what fails. Its true error shows in the residuals, up
+        # to the one rounding of λ₁ with which they are computed.
+        assert gram.square is not None
+        backend, found = view.backend, vectors.shape[1]
+        misfit = backend.matmul(gram.square, vectors) - vectors * backend.asarray(squares[:found])
+        residuals = np.zeros(size)
+        residuals[:found] = (
+            np.sqrt(backend.to_host(backend.row_squares(misfit.T))) + EPS64 * squares[0]
+        )
+        errors[:found] -= absolute
+        estimate = accuracy.from_squares(squares, errors, count, residuals)
+        measured = conclude(view, goal, values, vectors, estimate, solution.tail)
+        return measured if measured.accepted else solution
     return solution._replace(squared_errors=errors) if vectors.shape[1] == size else solution

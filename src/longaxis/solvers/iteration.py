@@ -6,14 +6,17 @@ It stops on residuals ‖DᵀDv − λv‖, since values converge long before th
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from longaxis import accuracy
 from longaxis.accuracy import DERIVED_TOL, Goal, Noise
-from longaxis.dtypes import Host
+from longaxis.dtypes import F32, Host
 from longaxis.matrix.matrix import Gram
+from longaxis.precisions.floats import FLOAT32
 from longaxis.precisions.precision import Precision
 from longaxis.solvers.lanczos import Lanczos, Ritz
 from longaxis.solvers.solution import Solution, Tail, conclude
@@ -26,7 +29,7 @@ LOOSEST = 1e-3
 could hide behind a flat spectrum."""
 _FIRST_CHECK = 3
 """Before this step, such a value can hide at any `tol`."""
-_MARGIN = 0.01
+_MARGIN = 0.1
 """Steps on a formed matrix are cheap, so they go on to this share of what the contract allows."""
 _NEAR, _FEW_STEPS = 100.0, 3
 """Residuals within this factor of their goal reach it in about this many steps."""
@@ -38,55 +41,74 @@ def largest_basis(count: int, panel: int) -> int:
 
 
 class Forecast(NamedTuple):
-    """What an iteration is expected to take, if the variances fall as 1/i."""
+    """What an iteration is expected to take, if the variances fall a little slower than 1/i."""
 
+    cost: float
     panel: int
     """The vectors that each step adds."""
     steps: float
-    cost: float
 
     @classmethod
     def on_data(cls, problem: Problem, precision: Precision) -> Forecast:
-        panel = _panel(problem.n_components, problem.costs.lanes)
-        return cls._of(problem, panel, 1.0, problem.product_cost(panel, precision), passes=1)
+        product = partial(problem.product_cost, precision=precision)
+        return cls._best(problem, 1.0, product, problem.costs.lanes)
 
     @classmethod
-    def on_gram(cls, problem: Problem) -> Forecast:
-        panel = _panel(problem.n_components, 16)
-        product = problem.size**2 * (4 * panel + problem.rates.read / 2)
-        return cls._of(problem, panel, _MARGIN, product, passes=0)
-
-    @classmethod
-    def _of(cls, p: Problem, panel: int, margin: float, product: float, passes: int) -> Forecast:
-        # Chebyshev's rate for the gap across one panel. The factors were fitted to such spectra:
-        # convergence beats that rate by a third, once the basis holds 1.5 times the components.
-        tol, rate = (p.goal.tol + p.goal.floor) * margin, math.acosh(1 + 2 * panel / p.n_components)
-        steps = (
-            0.7 * math.log(1 / min(tol, LOOSEST)) / rate
-            + 1.5 * p.n_components / panel
-            + _FIRST_CHECK
+    def on_gram(cls, problem: Problem, precision: Precision) -> Forecast:
+        entries, rates = problem.size**2 * precision.accumulator.itemsize / 8, problem.rates
+        return cls._best(
+            problem, _MARGIN, lambda p: entries * (2 * p * rates.thin + rates.read), 16
         )
-        basis = min(steps * panel, p.size)
-        orthogonalising = 6 * p.size * basis * panel + 2 * p.rates.call
-        cost = (steps + passes) * product + steps * orthogonalising + 2 * p.eigen_cost(basis)
-        return cls(panel, steps, cost)
+
+    @classmethod
+    def _best(
+        cls, p: Problem, margin: float, product: Callable[[int], float], least: int
+    ) -> Forecast:
+        """Wide panels take fewer passes, and narrow ones fewer vectors in all."""
+        count, options = p.n_components, []
+        digits = math.log(1 / min((p.goal.tol + p.goal.floor) * margin, LOOSEST))
+        for panel in (least, 2 * least, 4 * least, 8 * least, 16 * least):
+            # Chebyshev's rate for the gap across one panel, once the basis holds twice as many
+            # vectors as components. The factors fit the steps of ten real and generated inputs.
+            rate = math.acosh(1 + 1.2 * max(panel / count, 0.25))
+            steps = 0.7 * digits / rate + 2 * count / panel + 1
+            basis = min(steps * panel, p.size)
+            # Each panel meets half of the final basis on average, and its neighbours many times.
+            orthogonalising = 6 * p.size * (basis / 2 + 8 * panel) * (panel + 8) * p.rates.thin
+            step = product(panel) + orthogonalising + 2 * p.rates.call
+            checks = p.eigen_cost(basis) + 2 * p.eigen_cost(basis, count)
+            options.append(cls(steps * step + product(panel) + checks, panel, steps))
+        return min(options)
 
 
-def _panel(count: int, lanes: int) -> int:
-    """Wide panels take fewer passes, and narrow ones fewer vectors in all."""
-    multiple = round(min(max(count / 2, 16), max(32, count / 8)) / 16)
-    return lanes * multiple
+class _Target(NamedTuple):
+    """What the residuals must reach, from the latest full assessment."""
+
+    enough: Host
+    rounding: Host
+
+    def distance(self, ritz: Ritz) -> float:
+        """The residuals over what would do."""
+        count = len(self.enough)
+        needs = _needs(ritz, count)
+        # Residuals far below the rounding mean nothing.
+        unmet = needs > self.rounding / 8
+        return float((needs[unmet] / (self.enough + self.rounding)[unmet]).max(initial=0.0))
 
 
-def iterate(gram: Gram, problem: Problem, forecast: Forecast, budget: float) -> Solution:
-    """It gives up once finishing would cost more than `budget`. `passes` counts its steps."""
+def iterate(
+    gram: Gram, problem: Problem, forecast: Forecast, budget: float, *, must_converge: bool
+) -> Solution:
+    """It gives up once finishing would cost more than `budget`. `passes` counts its steps.
+
+    Unless it `must_converge`, it also stops as soon as rounding alone is seen to fail it.
+    """
     view, goal, is_formed = gram.view, problem.goal, gram.square is not None
     patience, rng = forecast.steps * budget / forecast.cost, np.random.default_rng(problem.seed)
     lanczos = Lanczos(view.backend, gram.times, view.size, forecast.panel, rng)
-    # A check on a formed matrix costs several steps, so the first waits until it may pass.
-    due = max(_FIRST_CHECK, int(forecast.steps) - 1 if is_formed else 0)
-    steps, spectrum = 0, (np.empty(0), np.empty(0))
-    history: list[tuple[int, float]] = []
+    steps, due, aim = 0, _FIRST_CHECK, _MARGIN if is_formed else 1.0
+    target: _Target | None = None
+    spectrum, history = (np.empty(0), np.empty(0)), list[tuple[int, float]]()
     count = goal.wanted if isinstance(goal.wanted, int) else 1
     while True:
         lanczos.step()
@@ -95,32 +117,53 @@ def iterate(gram: Gram, problem: Problem, forecast: Forecast, budget: float) -> 
         crowded = lanczos.dimension >= largest_basis(count, lanczos.panel)
         if not complete and not crowded and (steps < due or lanczos.dimension < 2 * count):
             continue
-        ritz = lanczos.ritz()
+        # Most checks need only the residuals, which are far cheaper than an assessment.
+        ritz = lanczos.ritz(count + 1 if isinstance(goal.wanted, int) and not crowded else None)
         count = goal.needed(np.sqrt(ritz.squares), view.columns.total)
-        spectrum = _quadrature(lanczos, ritz, spectrum)
-        solution, distance, hopeless = _assess(gram, goal, lanczos, ritz, spectrum, count)
-        solution = solution._replace(passes=steps)
-        if complete or (hopeless and not is_formed):
-            return solution
-        if distance <= (_MARGIN if is_formed else 1.0 if solution.accepted else 0.05):
-            if not _may_hide_repeats(solution, lanczos.panel):
-                return solution
-            lanczos = Lanczos(view.backend, gram.times, view.size, count + 4, rng)
-            due, history = steps + _FIRST_CHECK, []
-            continue
-
-        history.append((steps, distance / (_MARGIN if is_formed else 0.7)))
-        remaining = _steps_remaining(history)
-        too_large = 16 * view.size * lanczos.dimension > problem.memory
+        if target is None or len(target.enough) != count:
+            target = None
+            enough = (goal.tol * ritz.squares + goal.floor * ritz.squares[0])[:count]
+            distance = _Target(enough, 0 * enough).distance(ritz)
+        else:
+            distance = target.distance(ritz)
+        remaining = _steps_remaining([*history, (steps, distance / aim)])
         # Only the steps to come count, and forecasts of them run high as convergence speeds up.
-        is_dearer = min(remaining / 2, 2 * steps) > patience or steps > 2 * patience + 2
+        gives_up = min(remaining / 2, 2 * steps) > patience or steps > min(
+            2 * patience + 2, _MOST_STEPS
+        )
         # A few checks of a basis this large cost as much as decomposing a formed matrix whole.
-        is_dearer |= is_formed and 3 * lanczos.dimension > view.size and remaining > _FEW_STEPS
-        if is_dearer or steps > _MOST_STEPS or too_large:
-            return unconverged(solution)
-        due = steps + max(1, round(min(0.7 * remaining, steps / 2)))
+        gives_up |= is_formed and 3 * lanczos.dimension > view.size and remaining > _FEW_STEPS
+        gives_up |= 16 * view.size * lanczos.dimension > problem.memory
+        is_new = target is None and bool((_needs(ritz, count) <= ritz.squares[:count] / 4).all())
+        if complete or crowded or gives_up or is_new or distance <= aim:
+            if ritz.coordinates.shape[1] < lanczos.dimension and not lanczos.restarted:
+                ritz = lanczos.ritz()
+            spectrum = _quadrature(lanczos, ritz, spectrum)
+            solution, target, hopeless = _assess(gram, goal, lanczos, ritz, spectrum, count)
+            solution, distance = solution._replace(passes=steps), target.distance(ritz)
+            if complete or (hopeless and not must_converge):
+                return solution
+            has_next = count < lanczos.dimension
+            if has_next and distance <= (aim if solution.accepted else min(aim, 0.05)):
+                if not _may_hide_repeats(solution, lanczos.panel):
+                    return solution
+                lanczos = Lanczos(view.backend, gram.times, view.size, count + 4, rng)
+                due, history = steps + _FIRST_CHECK, []
+                continue
+            if gives_up:
+                return unconverged(solution)
+        history.append((steps, distance / aim))
+        due = steps + max(1, round(min(0.6 * remaining, steps / 2)))
         if lanczos.dimension >= largest_basis(count, lanczos.panel):
             lanczos.restart(ritz, 2 * count + 4 * lanczos.panel)
+
+
+def _needs(ritz: Ritz, count: int) -> Host:
+    """The residuals. The next value must also be shown to stay below the last one."""
+    needs, squares = ritz.residuals[:count].copy(), ritz.squares
+    if count < len(squares):
+        needs[-1] = max(needs[-1], squares[count] + ritz.residuals[count] - squares[count - 1])
+    return needs
 
 
 def unconverged(solution: Solution) -> Solution:
@@ -135,8 +178,8 @@ def unconverged(solution: Solution) -> Solution:
 
 def _assess(
     gram: Gram, goal: Goal, lanczos: Lanczos, ritz: Ritz, spectrum: tuple[Host, Host], count: int
-) -> tuple[Solution, float, bool]:
-    """The solution, its residuals over what would do, and whether rounding alone fails it."""
+) -> tuple[Solution, _Target, bool]:
+    """The solution, what its residuals must reach, and whether rounding alone fails it."""
     view, rounding = gram.view, gram.rounding
     known = min(count + 1, lanczos.dimension)
     squares, residuals = ritz.squares[:known], ritz.residuals[:known]
@@ -146,12 +189,13 @@ def _assess(
     left_over = max(0.0, view.columns.total - float(squares[:count].sum()))
     # What the leading values leave of the trace. In a formed matrix, their rounding cancels.
     tail_error = rounding.outside(vectors[:, :count], left_over) + count * absolute
-    if gram.square is None:
+    if gram.square is None or gram.precision.accumulator == F32:
         # Each product was rounded in proportion to the size of its own basis vector's image.
         sizes = np.abs(np.diagonal(lanczos.projected)) @ ritz.coordinates[:, :known] ** 2
-        longer = view.data.table.thin_rounding
-        noise = Noise((noise.own + rounding.relative * sizes / 4) * longer, noise.shared * longer)
-        tail_error += rounding.relative * longer * view.columns.total
+        relative = rounding.relative if gram.square is None else FLOAT32.rounding
+        longer = view.data.table.thin_rounding if gram.square is None else 1.0
+        noise = Noise((noise.own + relative * sizes / 4) * longer, noise.shared * longer)
+        tail_error += relative * longer * view.columns.total
     if known > count:
         # The directions not found lie between the next value and 0, with the worst rounding left.
         unseen = rounding.elsewhere(vectors[:, :count])
@@ -163,21 +207,12 @@ def _assess(
     tail = rough_tail(spectrum, count, squares[count - 1], left_over, tail_error)
     tail = tail if count < view.size else Tail.of(np.empty(0), 0.0)
     solution = conclude(view, goal, np.sqrt(ritz.squares[:known]), vectors, estimate, tail)
-    if known == count and lanczos.dimension < view.size:
-        return solution, math.inf, False
-
-    enough = enough_residuals(solution, goal)
-    needs = residuals[:count].copy()
-    if known > count:
-        # The next value must also be shown to stay below the last one.
-        needs[-1] = max(needs[-1], squares[count] + residuals[count] - squares[count - 1])
-    # Residuals far below the rounding mean nothing.
-    unmet = needs > errors[:count] / 8
-    distance = float((needs[unmet] / (enough[unmet] + errors[:count][unmet])).max(initial=0.0))
-    unavoidable = accuracy.from_squares(squares, errors, count).error
-    settled = bool((needs <= np.maximum(squares[:count] / 4, errors[:count])).all())
-    hopeless = bool((unavoidable > 1.5 * solution.allowed).any()) or not solution.tail_is_clear
-    return solution, distance, settled and hopeless
+    unavoidable = accuracy.from_squares(squares, errors, count)
+    is_rough = (np.maximum(unavoidable.error, unavoidable.spill) > 1.5 * solution.allowed).any()
+    settled = (_needs(ritz, count) <= np.maximum(squares[:count] / 4, errors[:count])).all()
+    hopeless = settled and known > count and (is_rough or not solution.tail_is_clear)
+    target = _Target(enough_residuals(solution, goal), errors[:count])
+    return solution, target, bool(hopeless)
 
 
 def enough_residuals(solution: Solution, goal: Goal) -> Host:
@@ -219,7 +254,7 @@ def _may_hide_repeats(solution: Solution, panel: int) -> bool:
 
 def _steps_remaining(history: list[tuple[int, float]]) -> float:
     now, distance = history[-1]
-    if len(history) < 2 or not distance < history[-2][1] < math.inf:
+    if len(history) < 2 or not 0 < distance < history[-2][1] < math.inf:
         return min(now / 2, _FEW_STEPS) if distance < _NEAR else now / 2
     then, was = history[-2]
     return math.log(max(distance, 1.0)) / math.log(was / distance) * (now - then)

@@ -42,12 +42,13 @@ class Krylov(Step):
         return _RISK
 
     def can_follow(self, previous: Attempt | None) -> bool:
-        return previous is None or (not previous.gave_up and self._is_finer_than(previous))
+        return previous is None or (not previous.gave_up and self._is_fine_enough_after(previous))
 
     def solve(self, matrix: Matrix, previous: Solution | None, rival: Step | None) -> Solution:
         gram = matrix.implicit_gram(self.precision)
         forecast = Forecast.on_data(self.problem, self.precision)
-        solution = iterate(gram, self.problem, forecast, rival.cost() if rival else math.inf)
+        budget = rival.cost() if rival else math.inf
+        solution = iterate(gram, self.problem, forecast, budget, must_converge=False)
         return solution._replace(
             solver="randomized",
             description=f"block Krylov in {gram.precision.name}",

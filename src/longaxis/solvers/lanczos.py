@@ -82,10 +82,11 @@ class Lanczos:
         self._next = orthonormalise(backend, unit, self._rng, against=basis)
         self._coupling = backend.to_host(backend.matmul(self._next.T, rest))
 
-    def ritz(self) -> Ritz:
+    def ritz(self, count: int | None = None) -> Ritz:
+        """With at least `count` of the vectors, or with None all."""
         backend = self._backend
-        squares, coordinates = backend.eigh(backend.asarray(self.projected))
-        coordinates = backend.to_host(coordinates)
+        squares, leading = backend.spectrum(backend.asarray(self.projected), count)
+        coordinates = backend.to_host(leading(min(count or self.dimension, self.dimension)))
         residuals = self._coupling @ coordinates[self.dimension - self._coupling.shape[1] :]
         return Ritz(np.maximum(squares, 0.0), coordinates, np.linalg.norm(residuals, axis=0))
 

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple, Protocol
 
 from longaxis.accuracy import Goal
 from longaxis.backends.base import Rates
+from longaxis.dtypes import F64
 from longaxis.matrix.matrix import Matrix
 from longaxis.precisions.floats import FLOAT64
 from longaxis.precisions.precision import Precision
@@ -111,11 +112,18 @@ class Step(ABC):
 
     def can_follow(self, previous: Attempt | None) -> bool:
         """Whether it could succeed where that attempt failed, or with None could go first."""
-        return previous is None or previous.gave_up or self._is_finer_than(previous)
+        return previous is None or previous.gave_up or self._is_fine_enough_after(previous)
 
     @abstractmethod
     def solve(self, matrix: Matrix, previous: Solution | None, rival: Step | None) -> Solution:
         """`rival` is the next direct step. An iteration gives up once that is the cheaper way."""
+
+    def _is_fine_enough_after(self, previous: Attempt) -> bool:
+        """Estimates follow the rounding, so a failure shows which other precisions would fail."""
+        if self.precision.accumulator == F64 or not isinstance(previous, Solution):
+            return self._is_finer_than(previous)
+        gain = previous.precision.rounding / self.precision.rounding
+        return 1 < previous.excess < gain
 
     def _is_finer_than(self, previous: Attempt) -> bool:
         return self.precision.rounding < previous.precision.rounding

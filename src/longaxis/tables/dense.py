@@ -10,9 +10,12 @@ import numpy as np
 from longaxis.backends.blocks import Block
 from longaxis.backends.libraries import adopt, to_host
 from longaxis.dtypes import F64, Array, Host, Stored, stored_as
-from longaxis.runners.job import Output, Pass
+from longaxis.runners.job import Pass
 from longaxis.runners.runner import Runner
 from longaxis.tables.table import Request, Sample, Table
+
+_CHEAP_FETCH = 50.0
+"""Up to this price, as for a memory map, scattered rows can be read by themselves."""
 
 
 def open_numpy(data: Any, request: Request) -> Table | None:
@@ -40,20 +43,6 @@ class DenseTable(Table):
         self._shape = (int(array.shape[0]), int(array.shape[1]))
         self._uploader = runner.uploader(self._shape)
 
-    @staticmethod
-    def product(runner: Runner, matrix: Array, basis: Array) -> Array:
-        """matrix · basis, for a float64 matrix on the runner's device, spread over its workers."""
-        table, vectors = DenseTable(matrix, runner, stored_as(F64)), basis.shape[1]
-        job = Pass(
-            _times,
-            operands=(basis,),
-            vectors=vectors,
-            min_length=256,
-            label="solving",
-            fusible=True,
-        )
-        return table.map(job, Output(vectors, F64))
-
     @property
     def shape(self) -> tuple[int, int]:
         return self._shape
@@ -69,6 +58,13 @@ class DenseTable(Table):
     def sample(self) -> Sample | None:
         chosen = slice(0, self.shape[0], max(1, self.shape[0] // self.sample_rows))
         return Sample(self._on_host(chosen), chosen)
+
+    def pilot(self, axis: int, count: int) -> Host | None:
+        if not self.backend.on_host or self.fetch_price > _CHEAP_FETCH:
+            return None
+        spans = [slice(0, length) for length in self.shape]
+        spans[axis] = slice(0, self.shape[axis], max(1, self.shape[axis] // count))
+        return self._decode(to_host(self.read(*spans))).astype(F64)
 
     def block(self, job: Pass, span: slice) -> Block:
         across = slice(0, self.shape[1 - job.axis])
@@ -90,7 +86,3 @@ class DenseTable(Table):
         bits = raw.astype(np.int32)
         bits <<= 16
         return bits.view(np.float32)
-
-
-def _times(block: Block, out: Array, basis: Array) -> None:
-    block.affine(basis, None, out)

@@ -22,6 +22,7 @@ from longaxis.tables.dense import DenseTable
 from longaxis.tables.layout import Layout
 from longaxis.tables.table import Request, Table
 
+_SMALL_FRAME = 2**19
 _SHORTEST_COLUMN_RUN = 2048
 """Rows per block under which the calls per column would cost more than the copying."""
 
@@ -35,8 +36,9 @@ def open_frame(data: Any, request: Request) -> Table | None:
         )
     if not (nw.dependencies.is_into_dataframe(data) or _is_arrow(data)):
         return None
-    values, labels = _read(data)
+    values, labels, stored_eps = _read(data)
     table = intake.open_table(values, request)
+    table.stored_eps = table.stored_eps if stored_eps is None else stored_eps
     table.layout = Layout(len(labels), tuple(map(str, labels)))
     if all(isinstance(label, str) for label in labels):
         table.layout = table.layout._replace(labelling="names")
@@ -45,21 +47,31 @@ def open_frame(data: Any, request: Request) -> Table | None:
     return table
 
 
-def _read(frame: Any) -> tuple[Any, list[Any]]:
-    """The numbers, without a copy where the library allows it, and the column labels."""
+def _read(frame: Any) -> tuple[Any, list[Any], Host | None]:
+    """The numbers, the column labels, and the columns' own rounding if the numbers hide it.
+
+    Only a small frame is copied, since reading it column by column would outlast the fit.
+    """
     if nw.dependencies.is_pandas_dataframe(frame):
-        labels, kinds = list(frame.columns), set(frame.dtypes)
+        labels, dtypes = frame.columns.tolist(), frame.dtypes.tolist()
+        kinds = set(dtypes)
         if kinds and all(_is_sparse_numbers(kind) for kind in kinds):
-            return frame.sparse.to_coo(), labels
-        kind = kinds.pop() if len(kinds) == 1 else None
-        if isinstance(kind, np.dtype) and kind.kind in "biuf" and _is_cheap_whole(frame):
-            return frame.to_numpy(), labels
-        columns = [_pandas_column(frame.iloc[:, i], label) for i, label in enumerate(labels)]
+            return frame.sparse.to_coo(), labels, None
+        if kinds and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
+            if len(kinds) == 1 and (frame.size <= _SMALL_FRAME or _is_one_array(frame)):
+                return frame.to_numpy(), labels, None
+            if frame.size <= _SMALL_FRAME:
+                whole = frame.to_numpy(np.result_type(*kinds))
+                is_long = any(stored_as(kind).beyond_float64 for kind in kinds)
+                if not is_long or max(whole.max(initial=0), -whole.min(initial=0)) < 2**53:
+                    eps = {kind: stored_as(kind).eps for kind in kinds}
+                    return whole, labels, np.array([eps[kind] for kind in dtypes])
+        columns = [_pandas_column(series, label) for label, series in frame.items()]
     else:
         frame = nw.from_native(_arrow_table(frame) if _is_arrow(frame) else frame, eager_only=True)
         labels = frame.columns
         columns = [_column(column, column.name) for column in frame.iter_columns()]
-    return (ColumnList(columns) if columns else np.empty((len(frame), 0))), labels
+    return (ColumnList(columns) if columns else np.empty((len(frame), 0))), labels, None
 
 
 def _is_arrow(data: Any) -> bool:
@@ -83,15 +95,14 @@ def _is_sparse_numbers(kind: Any) -> bool:
     return is_sparse and kind.subtype.kind in "biuf" and bool(kind.fill_value == 0)
 
 
-def _is_cheap_whole(frame: Any) -> bool:
-    """Whether the frame is one array already, or too short to be worth reading by column."""
-    if len(frame) < _SHORTEST_COLUMN_RUN:
-        return True
+def _is_one_array(frame: Any) -> bool:
     head = frame.iloc[:1]
     return bool(np.may_share_memory(head.to_numpy(), head.iloc[:, 0].to_numpy()))
 
 
 def _pandas_column(series: Any, label: Any) -> Host:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return series.to_numpy()
     if series.dtype == "category" and not series.hasnans:
         series = series.astype(series.cat.categories.dtype)
     if series.dtype == object:

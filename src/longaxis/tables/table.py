@@ -53,7 +53,7 @@ class Costs(NamedTuple):
     vector: float
     """For each of those vectors."""
     lanes: int = 16
-    """Vectors are cheapest in multiples of this."""
+    """Fewer vectors than this cost as much as this many."""
 
 
 class Table:
@@ -103,6 +103,10 @@ class Table:
     @property
     def sample_rows(self) -> int:
         return max(8, min(256, SAMPLE_CELLS // self.shape[1]))
+
+    def pilot(self, axis: int, count: int) -> Host | None:
+        """A float64 copy of about `count` rows, or columns, if they are cheap to get."""
+        return None
 
     def costs(self, axis: int) -> Costs:
         rates, entries = self.backend.rates, self.entries

@@ -149,6 +149,23 @@ def _mirror(totals: Array, padded: int, width: int) -> None:
             simd.store_first(totals, i * width + j, width - j, simd.load(totals, i * padded + j))
 
 
+def subtract_outer(matrix: Array, column: Array, row: Array) -> None:
+    """matrix -= column rowᵀ in float64, without the temporary that NumPy would fill."""
+    launch(_subtract_outer, None, matrix, column, row)
+
+
+@lean_kernel
+def _subtract_outer(matrix: Array, column: Array, row: Array) -> None:
+    for i in range(column.size):
+        factor = simd.broadcast(-column[i], row)
+        for j in range(0, row.size, simd.lanes(row)):
+            left = row.size - j
+            entries = simd.load_first(matrix, (i, j), left)
+            simd.store_first(
+                matrix, (i, j), left, simd.fma(factor, simd.load_first(row, j, left), entries)
+            )
+
+
 def moments(rows: Rows, dtype: DTypeLike, sum_weights: Array | None = None) -> tuple[Array, Array]:
     """sum_weightsᵀY and the diagonal of YᵀY, with products in `dtype`."""
     if (folding := _fold(rows, dtype, sum_weights)) is not None:
