@@ -21,6 +21,8 @@ SHAPES = {
     "long": (400_000, 6),
     "square": (500, 300),
     "large": (900, 800),
+    "deep": (20_000, 64),
+    "broad": (64, 20_000),
 }
 OPTIONS = {
     "whiten": {"whiten": True},
@@ -59,7 +61,7 @@ class Case:
         if self.dtype == "float16" and place.name == "strict":
             return False
         return takes_host_data or (
-            self.container in ARRAY_CONTAINERS and self.shape not in ("long", "large")
+            self.container in ARRAY_CONTAINERS and self.shape in ("tall", "wide", "square")
         )
 
     def problem(self):
@@ -103,6 +105,9 @@ def cases():
     # Bytes multiply in float32 for a float64 result, which any total in float32 spoils.
     for option in ("", "many blocks"):
         yield Case("sorted", "long", "uint8", option=option)
+    # Long and wide enough for 16-bit integers, where the processor has them.
+    for data, shape in product(("offset", "flags", "ratings", "one_hot"), ("deep", "broad")):
+        yield Case(data, shape, "float32", count=4)
     # Flat, and too large for an iteration to end by exhausting the space.
     for dtype, solver in product(DTYPES, ("auto", "randomized")):
         yield Case("gaussian", "large", dtype, solver, count=3)

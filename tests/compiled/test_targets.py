@@ -1,4 +1,4 @@
-"""The dense kernels for other processors, with bounds checks, and their cache on disk."""
+"""The kernels for other processors, with bounds checks, and their cache on disk."""
 
 import os
 import platform
@@ -6,13 +6,20 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.sparse
 
+from longaxis import PCA
+from longaxis.backends import host
 from longaxis.backends.compiled import simd
 from longaxis.backends.compiled.jit import kernel
 from tests.compiled import test_dense as dense
+from tests.compiled import test_small as small
+from tests.support.oracle import check_fit
+from tests.support.problems import counts
 
 ROOT = Path(__file__).parents[2]
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c"}
@@ -50,6 +57,24 @@ def check_every_kernel(dtypes):
         dense.check_integer_gram(*problem)
     for rows, *_ in dense.problems("u1", shapes):
         dense.check_byte_gram(rows.raw)
+    for size in (1, 5, 33, 70):
+        small.test_cholesky(size)
+        small.test_subtracting_an_outer_product(size)
+    check_whole_fits()
+
+
+def check_whole_fits():
+    """These reach the sparse kernels, the QR and the eigensolver, with remainders in each."""
+    X = counts(301, 43, 0.2).astype(float)
+    with (
+        mock.patch.object(host, "WORTH_COMPILING", 0),
+        mock.patch.object(simd, "KERNELS_PAY", True),
+    ):
+        for solver in ("auto", "randomized", "full"):
+            pca = PCA(5, svd_solver=solver)
+            scores = pca.fit_transform(scipy.sparse.csr_array(X))
+            check_fit(pca, X)
+            np.testing.assert_allclose(scores, (X - X.mean(0)) @ pca.components_.T, atol=1e-11)
 
 
 @pytest.mark.parametrize(

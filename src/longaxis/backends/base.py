@@ -16,7 +16,7 @@ from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F64, Array, DType, Host
 from longaxis.errors import DeviceError
 
-RowSharer = Callable[[Callable[[slice], None], int, float], None]
+RowSharer = Callable[[Callable[[slice], Any], int, float], None]
 """Calls a function on spans that cover so many rows, which take so many flops in all."""
 
 

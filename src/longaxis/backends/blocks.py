@@ -71,12 +71,13 @@ class Block:
     def cross(self, matrix: Array) -> Array:
         return self.backend.cross(self.array, matrix)
 
-    def affine(self, matrix: Array, bias: Array | None, out: Array) -> None:
-        """out = Y · matrix − bias."""
+    def affine(self, matrix: Array, bias: Array | None, out: Array) -> float | None:
+        """out = Y · matrix − bias. A fused block also gives the sum of `out`, which comes free."""
         product = self._times(matrix)
         if bias is not None:
             product -= bias
         out[...] = self.backend.xp.astype(product, out.dtype, copy=False)
+        return None
 
     def residuals(self, scores: Array, axes: Array, offset: Array) -> Array:
         """Each row's squared distance from roots · offset + scores · axes."""

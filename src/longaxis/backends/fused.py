@@ -16,6 +16,7 @@ from longaxis.backends.base import Backend, Rates, RowSharer, Spectrum
 from longaxis.backends.blocks import Block, SparseBlock
 from longaxis.backends.centring import Centring
 from longaxis.backends.compiled import eigen, gram, integer_gram, qr, sparse, sparse_gram, thin
+from longaxis.backends.compiled.cholesky import cholesky
 from longaxis.backends.compiled.packing import Rows
 from longaxis.backends.cpu import NumpyBackend
 from longaxis.dtypes import F64, Array, DType, Host, Parts
@@ -24,6 +25,7 @@ _UNTHREADED = 2**18
 """OpenBLAS does a product of fewer multiplications on the calling thread."""
 _WORTH_BLAS_THREADS = 2**33
 _WIDEST_QR = 1000
+_UNTHREADED_CHOLESKY, _LARGEST_CHOLESKY = 32, 800
 _LARGEST_FULL_SPECTRUM = 900
 """Past this size, LAPACK on all cores is faster when most of the eigenvectors are wanted."""
 _FLOPS_PER_NANOSECOND = 115.0
@@ -102,6 +104,10 @@ class CompiledBackend(NumpyBackend):
         reduced = eigen.reduce(matrix)
         return Spectrum(reduced.values, partial(eigen.vectors, reduced))
 
+    def cholesky(self, matrix: Any) -> Host | None:
+        is_own = _UNTHREADED_CHOLESKY < len(matrix) <= _LARGEST_CHOLESKY
+        return cholesky(matrix) if is_own else super().cholesky(matrix)
+
     def triangle(self, matrix: Any) -> Array:
         return qr.triangle(matrix) if matrix.shape[1] <= _WIDEST_QR else super().triangle(matrix)
 
@@ -153,8 +159,8 @@ class FusedBlock(Block):
     def product(self, basis: Any, offset: Any = None) -> Parts:
         return thin.product(self.rows, basis, offset, self._weights)[: 2 + (offset is not None)]
 
-    def affine(self, matrix: Any, bias: Any, out: Any) -> None:
-        thin.affine(self.rows, matrix, bias, out)
+    def affine(self, matrix: Any, bias: Any, out: Any) -> float:
+        return thin.affine(self.rows, matrix, bias, out)
 
     @property
     def _weights(self) -> Any:
@@ -198,7 +204,7 @@ class FusedSparseBlock(SparseBlock):
         return sparse.SparseRows(array.data, array.indices, array.indptr, width)
 
 
-def _projected(block: Any, affine: Callable[..., None], basis: Any, offset: Any, out: Any) -> Block:
+def _projected(block: Any, affine: Callable[..., Any], basis: Any, offset: Any, out: Any) -> Block:
     affine(basis, offset if block.roots is None else None, out)
     if offset is not None and block.roots is not None:
         out -= block.roots[:, None] * offset

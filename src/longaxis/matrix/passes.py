@@ -125,8 +125,8 @@ def _triangle(
     return (backend.triangle(matrix),)
 
 
-def _affine(block: Block, out: Array, matrix: Array, bias: Array | None) -> None:
-    block.affine(matrix, bias, out)
+def _affine(block: Block, out: Array, matrix: Array, bias: Array | None) -> float | None:
+    return block.affine(matrix, bias, out)
 
 
 def _residual_squares(block: Block, axes: Array, offset: Array) -> Parts:

@@ -121,10 +121,10 @@ class Runner:
             for span, block, operands in blocks:
                 rows = span.stop - span.start
                 part = backend.empty((rows, shape[1]), dtype) if spills else out[span, :]
-                job.task(block, part, *operands)
+                total = job.task(block, part, *operands)
                 if output.on_gap is not None:
                     # One NaN or infinity in a row reaches every one of its results.
-                    probe = probe + self._probe(part)
+                    probe = probe + (self._probe(part) if total is None else total)
                 if spills:
                     out[span, :] = backend.to_host(part)
             return probe

@@ -114,7 +114,7 @@ class ThreadRunner(Runner):
             raise self._errors[0]
         return [results[index] for index in range(len(shares))]
 
-    def _share_rows(self, work: Callable[[slice], None], rows: int, flops: float) -> None:
+    def _share_rows(self, work: Callable[[slice], Any], rows: int, flops: float) -> None:
         count = 1 if self._is_spread else self._workers_for(flops, rows // _FEWEST_ROWS)
         self.spread(work, [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)])
 

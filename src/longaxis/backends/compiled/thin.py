@@ -65,6 +65,7 @@ class _Plan(NamedTuple):
     chunk: Panel
     scores: Panel
     cursor: Array
+    total: Array  # Of all the results, lane by lane. It shows any that is not finite.
 
 
 def _plan(source: Source, matrix: PackedMatrix, bias: Array | None, block_height: int) -> _Plan:
@@ -83,7 +84,7 @@ def _plan(source: Source, matrix: PackedMatrix, bias: Array | None, block_height
         padded_bias[:width] = bias
     chunk = Panel(packing.aligned(height * ROW_STEP, dtype), ROW_STEP, side)
     scores = Panel(packing.aligned(height * padded, dtype), padded, side)
-    scratch = np.full(height, 1, dtype), chunk, scores, tiles.new_cursor()
+    scratch = np.full(height, 1, dtype), chunk, scores, tiles.new_cursor(), np.zeros(side, dtype)
     return _Plan(source, matrix.panel, width, padded_bias, height, chunk_width, steps, *scratch)
 
 
@@ -102,7 +103,7 @@ def _pack_chunk(plan: _Plan, top: int, left: int, next_top: int) -> int:
 @inlined
 def _project(plan: _Plan, top: int, next_top: int, out: Array, out_top: int) -> None:
     """Write the results for the block of rows at `top` to `out`, from its row `out_top` on."""
-    source, matrix, width, bias, height, chunk_width, _, weights, chunk, scores, cursor = plan
+    source, matrix, width, bias, height, chunk_width, _, weights, chunk, scores, cursor = plan[:11]
     height, side = min(height, source.height - top), lanes(bias)
     strips, band = bias.size // side, STRIPS * (tiles.BAND_BYTES // (STRIPS * STRIP_BYTES))
     tall = tiles.THIN_HEIGHT if strips == 1 else HEIGHT
@@ -127,15 +128,17 @@ def _project(plan: _Plan, top: int, next_top: int, out: Array, out_top: int) -> 
                 if not is_last or (strips <= STRIPS and end < height):
                     continue
                 for j in range(first * side, last * side, side):
-                    offset = load(bias, j)
+                    offset, running = load(bias, j), load(plan.total, 0)
                     for i in range(row if strips > STRIPS else 0, end):
                         shift = simd.broadcast(weights[np.uint64(i)], bias) * offset
                         result = load(scores.items, i * bias.size + j) - shift
                         simd.store_first(out, (out_top + i, j), width - j, result)
+                        running = running + result
+                    simd.store(plan.total, 0, running)
 
 
-def affine(rows: Rows, matrix: Array | PackedMatrix, bias: Array | None, out: Array) -> None:
-    """out = Y @ matrix - bias, with products in the matrix's dtype. `out` may have any strides."""
+def affine(rows: Rows, matrix: Array | PackedMatrix, bias: Array | None, out: Array) -> float:
+    """out = Y @ matrix - bias, in the matrix's dtype, for any strides. Gives the sum of `out`."""
     source, packed = packing.as_source(rows), pack_matrix(matrix)
     items, shape = packed.panel.items, (source.height, packed.shape[1])
     if out.shape != shape or out.dtype not in (np.float32, np.float64) or not out.flags.writeable:
@@ -145,6 +148,7 @@ def affine(rows: Rows, matrix: Array | PackedMatrix, bias: Array | None, out: Ar
     many = source.lines_are_columns or items.nbytes > tiles.BAND_BYTES
     plan = _plan(source, packed, bias, MANY_ROWS if many else FEW_ROWS)
     launch(_affine, (source.lines.dtype, items.dtype, out.dtype), plan, out)
+    return sum(plan.total.tolist())
 
 
 @lean_kernel
@@ -186,7 +190,7 @@ def product(
 def _product(
     plan: _Plan, row_weights: Array, z: Array, results: tuple[Array, ...], step: int, tile: Array
 ) -> None:
-    source, _, width, _, block_height, chunk_width, _, weights, chunk, scores, cursor = plan
+    source, _, width, _, block_height, chunk_width, _, weights, chunk, scores, cursor, _ = plan
     totals, sums, squares, units = results
     in_chunks = chunk_width < source.width
     for top in range(0, source.height, block_height):
