@@ -10,6 +10,7 @@ from matplotlib import pyplot
 
 import longaxis
 from longaxis import plot
+from longaxis.api.diagnostics import Diagnostics
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -44,7 +45,8 @@ def public_calls():
     yield from (getattr(longaxis, name) for name in longaxis.__all__ if name[0].islower())
     yield from (longaxis.PCA, longaxis.Report, longaxis.Summary, longaxis.ControlLimits)
     yield longaxis.SVDResult
-    own = (name for name in vars(longaxis.PCA) if name[0] != "_" and not name.startswith("set_"))
+    defined = (name for part in (longaxis.PCA, Diagnostics) for name in vars(part))
+    own = (name for name in defined if name[0] != "_" and not name.startswith("set_"))
     yield from (getattr(longaxis.PCA, name) for name in own)
     yield from (getattr(plot, name) for name in plot.__all__)
 

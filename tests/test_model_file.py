@@ -1,4 +1,8 @@
+import io
+import json
 import os
+import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -97,3 +101,99 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         pca.save(path)
     assert (os.listdir(tmp_path), path.read_bytes()) == (["model.npz"], b"old")
+
+
+def test_saving_over_a_file_keeps_its_permissions_and_links(tmp_path):
+    path, link = tmp_path / "model.npz", tmp_path / "latest.npz"
+    path.write_bytes(b"old")
+    link.symlink_to(path)
+    for mode in (0o600, 0o664, 0o440):
+        path.chmod(mode)
+        PCA(2).fit(np.eye(3)).save(link)
+        assert (path.stat().st_mode & 0o777, link.is_symlink()) == (mode, True)
+    assert longaxis.load(path).n_components_ == 2
+
+
+def unpacked(path):
+    with np.load(path) as saved:
+        arrays = dict(saved)
+    return json.loads(arrays.pop("header").tobytes()), arrays
+
+
+def opens(header, arrays, path):
+    with path.open("wb") as file:
+        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+    try:
+        longaxis.load(path)
+    except ValueError as error:
+        assert "is damaged" in str(error)  # noqa: PT017
+        return False
+    return True
+
+
+def records(value, place=""):
+    """Every dict in a header, with the way to it."""
+    if isinstance(value, dict):
+        yield place, value
+    if isinstance(value, dict | list):
+        for key, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from records(part, f"{place}/{key}")
+
+
+FILES = ["format-1/masked", "format-1/stream", "format-2/masked", "format-2/assigned"]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_missing_extra_or_mistyped_key_is_refused(name, tmp_path):
+    (header, arrays), path, accepted = unpacked(DATA / f"{name}.npz"), tmp_path / "m", []
+    assert opens(header, arrays, path)
+    assert not opens(header, {**arrays, "extra": np.ones(1)}, path)
+    for place, record in list(records(header)):
+        whole = dict(record)
+        faults = [{**whole, "extra": 0}]
+        for key, value in whole.items():
+            faults.append({k: v for k, v in whole.items() if k != key})
+            faults.append({**whole, key: {} if value is None else [[]]})
+        for fault in faults:
+            record.clear()
+            record.update(fault)
+            if opens(header, arrays, path):
+                accepted.append((place, fault))
+        record.clear()
+        record.update(whole)
+    assert accepted == []
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_wrong_array_is_refused(name, tmp_path):
+    (header, arrays), path, accepted = unpacked(DATA / f"{name}.npz"), tmp_path / "m", []
+    for key, array in arrays.items():
+        faults = {"rank": array[None], "type": array.astype(complex), "missing": None}
+        if array.ndim and array.shape[-1] > 1:
+            faults["length 1"] = array[..., :1]
+        if array.dtype.kind == "f":
+            faults["NaN"] = array * np.nan
+        for fault, wrong in faults.items():
+            changed = {k: v for k, v in {**arrays, key: wrong}.items() if v is not None}
+            if opens(header, changed, path):
+                accepted.append((key, fault))
+    assert accepted == []
+
+
+@pytest.mark.parametrize("name", ["format-1/tall", "format-2/tall"])
+def test_a_size_is_checked_before_it_is_allocated(name, tmp_path):
+    header, arrays = unpacked(DATA / f"{name}.npz")
+    key, claim = next(key for key in arrays if key != "format_version"), io.BytesIO()
+    shape = {"descr": "<f8", "fortran_order": False, "shape": (2**27,)}
+    np.lib.format.write_array_header_1_0(claim, shape)
+    members = {"claims": (claim.getvalue(), 0), "unpacks": (bytes(2**23), zipfile.ZIP_DEFLATED)}
+    for path, (content, method) in members.items():
+        opens(header, {k: v for k, v in arrays.items() if k != key}, tmp_path / path)
+        with zipfile.ZipFile(tmp_path / path, "a", method) as archive:
+            archive.writestr(f"{key}.npy", content)
+        tracemalloc.start()
+        with pytest.raises(ValueError, match=r"shorter than its shape|more than its own size"):
+            longaxis.load(tmp_path / path)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 2**21

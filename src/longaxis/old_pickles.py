@@ -7,7 +7,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-_SETTINGS = "n_components solver tol whiten center scale dtype seed scale_names"
+SETTINGS = "n_components solver tol whiten center scale dtype seed scale_names"
 
 
 class Record:
@@ -18,7 +18,7 @@ class Record:
     def __new__(cls, *values: Any) -> Any:
         record = super().__new__(cls)
         # Settings was the one named tuple.
-        record.fields = dict(zip(_SETTINGS.split(), values, strict=False))
+        record.fields = dict(zip(SETTINGS.split(), values, strict=False))
         return record
 
     def __setstate__(self, state: Any) -> None:

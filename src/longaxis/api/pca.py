@@ -3,36 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
-from copy import copy as shallow_copy
+from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from longaxis.api import saving
-from longaxis.api.attributes import EditedModelError, FittedAttributes
-from longaxis.api.parameters import (
-    SolverName,
-    match_scale,
-    read_n_components,
-    read_resources,
-    read_settings,
-)
+from longaxis.api.attributes import ATTRIBUTES, FittedAttributes
+from longaxis.api.diagnostics import Diagnostics
+from longaxis.api.parameters import SolverName, match_scale, read_n_components, read_settings
+from longaxis.api.shortcut import Shortcut
 from longaxis.api.state import State, leading_count
-from longaxis.backends.libraries import to_host
-from longaxis.dtypes import F64, Array, DType
+from longaxis.backends.libraries import HOST, Origin
+from longaxis.dtypes import Host
 from longaxis.fit import fitting
 from longaxis.matrix.weights import read_weights
-from longaxis.model import affine, density, limits, summary
-from longaxis.model.affine import AffineMap, FewRows, is_few_rows
-from longaxis.model.distances import distances
+from longaxis.model import affine, edits
+from longaxis.model.affine import FewRows, is_few_rows
 from longaxis.model.edits import EDITABLE
 from longaxis.model.fitted import Fitted, Settings
-from longaxis.model.limits import ControlLimits
-from longaxis.model.record import Model
-from longaxis.model.summary import Summary
 from longaxis.runners.devices import origin_of
 from longaxis.runners.progress import Progress
 from longaxis.runners.runner import Resources
@@ -43,7 +34,9 @@ from longaxis.tables.table import Request, Table
 _STAYS_ON_HOST = (None, "cpu", "auto")
 
 
-class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class PCA(
+    FittedAttributes, Diagnostics, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+):
     """Principal component analysis that picks its method by conditioning and reports its error.
 
     It takes dense arrays of any array-API library, data frames, sparse matrices, HDF5, Zarr and
@@ -103,7 +96,8 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     Notes
     -----
     `transform` and `inverse_transform` follow whatever is assigned to, or edited in,
-    `components_`, `mean_`, `explained_variance_` and `scale_`.
+    `components_`, `mean_`, `explained_variance_` and `scale_`. Any other result is right for the
+    edited model, or raises an error that says why.
 
     Examples
     --------
@@ -221,6 +215,9 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of any size. The result meets the contract for all the rows so far.
 
+        It can follow a `fit` of up to 128 columns, of as many components as columns, or of an
+        iterator. Like any fit, it replaces edited attributes.
+
         Parameters
         ----------
         X : array, data frame or sparse matrix of shape (n_samples, n_features)
@@ -292,9 +289,9 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         wanted = read_n_components(n_components)
         if wanted is None or wanted == "mle":
             raise ValueError(f"truncate takes a count or a share of the variance, not {wanted!r}.")
-        model, (layout, settings, _, stream) = self._model("truncate"), self._fitted.fitted
+        model, (_, settings, _, stream) = self._model("truncate"), self._fitted.fitted
         model = model.selected(np.arange(leading_count(model, wanted)))
-        fitted = Fitted(layout, settings._replace(n_components=wanted), model, stream)
+        fitted = Fitted(self._layout, settings._replace(n_components=wanted), model, stream)
         truncated = self._with(State(fitted, self._fitted.origin))
         truncated.n_components = n_components
         return truncated
@@ -318,10 +315,8 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         >>> PCA(1).fit(X).to("cpu").device
         'cpu'
         """
-        origin, edits = origin_of(device), self._edits()
-        state = self._state if edits else self._fitted
-        moved = self._with(state and State(state.known(), origin))
-        moved.__dict__.update({name: origin.export(value.copy()) for name, value in edits.items()})
+        check_is_fitted(self)
+        moved = self._copied_to(origin_of(device))
         moved.device = device
         return moved
 
@@ -345,16 +340,20 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         ...     longaxis.load(f"{folder}/model.npz").n_components_
         1
         """
-        edits, fitted = self._edits(), None
-        if edits:
+        changes, fitted = self._edits(), None
+        if changes:
+            # A file that could not be used is refused now, while the mistake can be mended.
             self._edited()
-        if self._state is not None or not edits:
+            changes = edits.checked(self._unedited, changes)
+        if self._state is not None or not changes:
             state = self._fitted if resumable else self._solved
             fitted = state.without_rows() if resumable else state.known()._replace(stream=None)
+        if vars(self).get("feature_names_in_") is not None:
+            changes["feature_names_in_"] = np.array(self._layout.labels, object)
         output = getattr(self, "_sklearn_output_config", {}).get("transform")
         # PCA's own parameters, since `load` makes a PCA whatever subclass this is.
         parameters = {name: getattr(self, name) for name in PCA._get_param_names()}
-        saving.save(path, parameters, output, fitted, edits)
+        saving.save(path, saving.Contents(parameters, output, fitted, changes))
 
     # Applying
 
@@ -378,7 +377,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         array([[3.]])
         """
         if self.device in _STAYS_ON_HOST and is_few_rows(X):
-            scores = self._quick_scores(X, self.whiten)
+            scores = self._quick_scores(X)
             if scores is not None:
                 return scores
         return self._scores(X, self._edited().map, self.whiten)
@@ -418,180 +417,6 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         masked[:, list(map.masked)] = np.ma.masked
         return masked
 
-    def hotelling_t2(self, X: Any) -> Any:
-        """Hotelling's T² of each row: Σ score² / variance, over the components above the noise.
-
-        Parameters
-        ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        array of shape (n_samples,)
-
-        Examples
-        --------
-        >>> from longaxis import PCA
-        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
-        >>> PCA(1).fit(X).hotelling_t2([[4, 5]])
-        array([6.])
-        """
-        model = self._model("hotelling_t2", any_variances=True)
-        return self._apply(X, model, distances, gains=model.map.whitening())
-
-    def reconstruction_error(self, X: Any) -> Any:
-        """Each row's squared distance from the components' subspace, after any scaling.
-
-        Parameters
-        ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        array of shape (n_samples,)
-
-        Examples
-        --------
-        >>> from longaxis import PCA
-        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
-        >>> PCA(1).fit(X).reconstruction_error([[4, 5]])
-        array([25.])
-        """
-        model = self._model("reconstruction_error", any_variances=True)
-        return self._apply(X, model, distances, residual_gain=1.0)
-
-    def score_samples(self, X: Any) -> Any:
-        """The log-likelihood of each row under probabilistic PCA.
-
-        Parameters
-        ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        array of shape (n_samples,)
-
-        Examples
-        --------
-        >>> from longaxis import PCA
-        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
-        >>> PCA(1).fit(X).score_samples([[0, 0], [0, 3]]).round(2)
-        array([-2.13, -8.88])
-        """
-        return self._apply(X, self._distribution("score_samples"), density.log_likelihood)
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-likelihood of the rows.
-
-        Parameters
-        ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-        y : ignored
-
-        Returns
-        -------
-        float
-
-        Examples
-        --------
-        >>> from longaxis import PCA
-        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
-        >>> round(PCA(1).fit(X).score(X), 2)
-        -2.88
-        """
-        model = self._distribution("score")
-        with self._open_like_fit(X, self._resources(), max(model.n_components, 1)) as table:
-            # In float64, since wide data has scores too large for float32 to hold to 0.05.
-            scores = density.log_likelihood(model, table, self._dtype_for(model.map, table), F64)
-            return float(np.mean(to_host(scores)))
-
-    # Reading
-
-    def get_covariance(self) -> Any:
-        """The covariance of the data under probabilistic PCA, in the original units.
-
-        Returns
-        -------
-        array of shape (n_features, n_features)
-
-        Examples
-        --------
-        >>> from longaxis import PCA
-        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
-        >>> PCA(1).fit(X).get_covariance().diagonal().round(2)
-        array([2.67, 0.67])
-        """
-        matrix = density.covariance(self._distribution("get_covariance"), inverse=False)
-        return self._fitted.origin.export(matrix)
-
-    def get_precision(self) -> Any:
-        """The inverse of `get_covariance`.
-
-        Returns
-        -------
-        array of shape (n_features, n_features)
-
-        Examples
-        --------
-        >>> from longaxis import PCA
-        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
-        >>> PCA(1).fit(X).get_precision().diagonal()
-        array([0.375, 1.5  ])
-        """
-        matrix = density.covariance(self._distribution("get_precision"), inverse=True)
-        return self._fitted.origin.export(matrix)
-
-    def control_limits(self, alpha: float = 0.05) -> ControlLimits:
-        """The T² and the reconstruction error that new, normally distributed rows rarely exceed.
-
-        Parameters
-        ----------
-        alpha : float, default=0.05
-            The share of such rows that each limit flags.
-
-        Returns
-        -------
-        ControlLimits
-
-        Examples
-        --------
-        >>> from longaxis import PCA
-        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
-        >>> pca = PCA(1).fit(X)
-        >>> pca.hotelling_t2([[1, 0], [9, 0]]) > pca.control_limits().hotelling_t2
-        array([False,  True])
-        """
-        model = self._model("control_limits")
-        return limits.control_limits(model, self._fitted.fitted.settings, alpha)
-
-    def summary(self, of: Literal["components", "variables"] = "components") -> Summary:
-        """A table of the components, or of each variable's correlations and contributions.
-
-        Parameters
-        ----------
-        of : "components" or "variables", default="components"
-
-        Returns
-        -------
-        Summary
-
-        Examples
-        --------
-        >>> from longaxis import PCA
-        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
-        >>> PCA().fit(X).summary()
-             deviation   share  cumulative
-        PC1     1.6330  80.00%      80.00%
-        PC2    0.81650  20.00%     100.00%
-        """
-        model = self._model("summary")
-        if of == "components":
-            return summary.components(model)
-        if of == "variables":
-            centred = self._fitted.fitted.settings.center
-            return summary.variables(model, self._layout.labels, centred=centred)
-        raise ValueError(f"summary takes 'components' or 'variables', not {of!r}.")
-
     # Plumbing
 
     def __sklearn_tags__(self) -> Any:
@@ -603,61 +428,56 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def __getstate__(self) -> dict[str, Any]:
         """With host arrays alone, so that it opens without the library that the data came in."""
-        own = super().__getstate__()
-        kept = {k: v for k, v in own.items() if k not in (*EDITABLE, "_state", "_few_rows")}
+        own, changes = dict(super().__getstate__()), self._edits()
+        kept = {name: value for name, value in own.items() if name not in (*EDITABLE, "_shortcuts")}
         state = self._state and saving.pickled(self._state.without_rows())
-        return {**kept, **saving.portable(own), **self._edits(), "_state": state}
+        return {**kept, **saving.portable(own), **changes, "_state": state}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         state = saved.get("_state") and State(saving.unpickled(saved["_state"]))
-        super().__setstate__({**saved, "_state": state, "_few_rows": {}})
+        super().__setstate__({**saved, "_state": state, "_shortcuts": {}})
 
-    def _resources(self) -> Resources:
-        return read_resources(self.device, self.memory_limit, self.progress)
+    def __copy__(self) -> Self:
+        return self._copied_to(self._state.origin if self._state else HOST)
+
+    def _adopt(self, state: State | None) -> None:
+        """A new fit replaces every fitted attribute, assigned ones too."""
+        own = self.__dict__
+        for name in own.keys() & ATTRIBUTES:
+            del own[name]
+        own.update(_state=state, _shortcuts={})
 
     def _with(self, state: State | None) -> Self:
+        """A new estimator with these parameters, whatever the `__init__` of its class takes."""
         new = object.__new__(type(self))
-        for name, value in vars(self).items():
-            new.__dict__[name] = shallow_copy(value) if isinstance(value, dict) else value
+        for name, value in vars(self).copy().items():
+            new.__dict__[name] = value.copy() if isinstance(value, dict) else value
         new._adopt(state)
         return new
 
-    def _distribution(self, result: str) -> Model:
-        model, assigned = self._model(result, any_variances=True), vars(self).get("noise_variance_")
-        model.map.checked_deviations()
-        if assigned is not None and not np.isclose(
-            float(assigned), model.noise_deviation**2, atol=0
-        ):
-            raise EditedModelError(
-                f"{result} uses the fitted noise, and not the noise_variance_ that was assigned. "
-                "Delete that attribute to go on."
-            )
-        return model
+    def _copied_to(self, origin: Origin) -> Self:
+        changes = {name: origin.export(value.copy()) for name, value in self._edits().items()}
+        new = self._with(self._state and State(self._state.known(), origin))
+        assigned = (vars(self).keys() & ATTRIBUTES).difference(EDITABLE)
+        new.__dict__.update({name: vars(self)[name] for name in assigned}, **changes)
+        return new
 
-    def _dtype_for(self, map: AffineMap, table: Table) -> DType:
-        chosen = self._state.fitted.settings.dtype if self._state else None
-        return chosen or np.promote_types(map.dtype, table.stored.output)
+    def _quick_scores(self, rows: Host) -> Host | None:
+        """None if the rows need a pass."""
+        own, whiten = self.__dict__, self.whiten
+        shortcuts = own.get("_shortcuts") or own.setdefault("_shortcuts", {})
+        shortcut = shortcuts.get(whiten)
+        if shortcut is None or not shortcut.is_current(own):
+            shortcut = shortcuts[whiten] = Shortcut.of(own, self._few_rows)
+        return shortcut and shortcut.few_rows and shortcut.few_rows.scores(rows)
 
-    def _scores(self, X: Any, map: AffineMap, whiten: bool) -> Any:
-        gains = map.whitening() if whiten else None
-        with self._open_like_fit(X, self._resources(), max(len(map.axes), 1)) as table:
-            return table.deliver(affine.transform(map, table, self._dtype_for(map, table), gains))
-
-    def _apply(self, X: Any, model: Model, function: Callable[..., Array], **options: Any) -> Any:
-        with self._open_like_fit(X, self._resources(), max(model.n_components, 1)) as table:
-            dtype = self._dtype_for(model.map, table)
-            return table.deliver(function(model, table, dtype, **options))
-
-    def _open_like_fit(self, X: Any, resources: Resources, vectors: int | None) -> Table:
-        table = open_columns(X, Request(resources, vectors))
-        if self.__sklearn_is_fitted__() and (seen := table.layout) != (fitted := self._layout):
-            named = {layout.labelling == "names" for layout in (seen, fitted)}
-            is_frame = hasattr(X, "iloc") and seen.labels != fitted.labels
-            if len(named) == 2 or (named == {True} and is_frame):
-                # Its warnings and errors about names are the ones that programs expect.
-                validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
-            fitted.check(seen, "X")
-        return table
+    def _few_rows(self) -> FewRows | None:
+        map = self._edited().map
+        dtype = self._state.fitted.settings.dtype if self._state else None
+        # The pass warns about missing names, and converts the type of the results.
+        if self._layout.labelling == "names" or (dtype or map.dtype) != map.dtype:
+            return None
+        return FewRows.of(map, self.whiten)
 
     def _check_score_order(self, layout: Layout) -> None:
         if layout.labels is None:
@@ -674,7 +494,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _with_batch(
         self, X: Any, sample_weight: Any, settings: Settings, resources: Resources
     ) -> State:
-        earlier = self._state.fitted if self._state else None
+        earlier = self._fitted.fitted if self.__sklearn_is_fitted__() else None
         with self._open_like_fit(X, resources, None) as table:
             layout = earlier.layout.joined(table.layout, "X") if earlier else table.layout
             weights = read_weights(sample_weight, table.shape[0])
@@ -733,7 +553,7 @@ def load(path: str | os.PathLike[str]) -> PCA:
     ...     longaxis.load(f"{folder}/model.npz").mean_
     array([1., 1.])
     """
-    parameters, output, fitted, edits = saving.load(path, PCA._get_param_names())
+    parameters, output, fitted, changes = saving.load(path, PCA._get_param_names())
     pca = PCA(**parameters).set_output(transform=output)._with(State(fitted) if fitted else None)
-    vars(pca).update(edits)
+    vars(pca).update(changes)
     return pca

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Collection
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,8 @@ from longaxis.api.parameters import (
     scale_labels,
 )
 from longaxis.backends.libraries import to_host
-from longaxis.model import file, format_1, schema
-from longaxis.model.edits import EDITABLE
+from longaxis.dtypes import Host
+from longaxis.model import edits, file, format_1, schema
 from longaxis.model.fitted import Fitted
 from longaxis.model.schema import FORMAT_VERSION
 from longaxis.runners.devices import device_name
@@ -29,6 +29,15 @@ _DAMAGE = (
     *(ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError),
     *(OSError, EOFError, zipfile.BadZipFile, zlib.error),
 )
+
+
+class Contents(NamedTuple):
+    parameters: dict[str, Any]
+    output: str | None
+    """The choice of `set_output`."""
+    fitted: Fitted | None
+    assigned: dict[str, Host]
+    """The edits, and any feature names that were assigned."""
 
 
 def portable(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -53,13 +62,8 @@ def unpickled(saved: Any) -> Fitted:
     return schema.load(saved["fit"])
 
 
-def save(
-    path: str | os.PathLike[str],
-    parameters: dict[str, Any],
-    output: str | None,
-    fitted: Fitted | None,
-    edits: dict[str, Any],
-) -> None:
+def save(path: str | os.PathLike[str], contents: Contents) -> None:
+    parameters, output, fitted, assigned = contents
     parameters = {**parameters, **portable(parameters)}
     seed, scale = parameters["random_state"], parameters["scale"]
     if not (seed is None or is_count(seed)):
@@ -69,51 +73,50 @@ def save(
         parameters["dtype"] = str(read_dtype(parameters["dtype"]))
     if np.ndim(scale):
         # Labelled divisors lose their labels, so they go in the order of the columns.
-        is_matched = fitted and scale_labels(scale) and np.ndim(fitted.settings.scale)
-        divisors = (
-            fitted.settings.scale if fitted and is_matched else np.ma.filled(to_host(scale), 0)
-        )
-        parameters["scale"] = np.asarray(divisors, float)
-    fit = fitted and schema.dump(fitted)
-    file.write(path, {"parameters": parameters, "output": output, "fit": fit, "edits": edits})
+        if fitted and scale_labels(scale) and np.ndim(fitted.settings.scale):
+            scale = fitted.settings.scale
+        parameters["scale"] = np.ma.filled(to_host(scale), 0).astype(float)
+    saved = {"fit": fitted and schema.dump(fitted), "edits": schema.dump_edits(assigned)}
+    file.write(path, {"parameters": parameters, "output": output, **saved})
 
 
-def load(
-    path: str | os.PathLike[str], names: Collection[str]
-) -> tuple[dict[str, Any], str | None, Fitted | None, dict[str, Any]]:
-    """What `save` took. `names` are those of the parameters."""
+def load(path: str | os.PathLike[str], parameter_names: Collection[str]) -> Contents:
     with open(path, "rb") as opened:
         try:
-            version, contents = file.read(opened)
+            version, saved = file.read(opened)
             if version <= FORMAT_VERSION:
-                return _checked(version, contents, names)
+                return _checked(_contents(version, saved), set(parameter_names))
         except _DAMAGE as error:
             raise ValueError(f"{path} is damaged, or is not a longaxis model ({error}).") from error
     raise _too_new(str(path), version)
 
 
-def _checked(
-    version: int, contents: Any, names: Collection[str]
-) -> tuple[dict[str, Any], str | None, Fitted | None, dict[str, Any]]:
-    fitted: Fitted | None
-    if version == 1:
-        parameters, fitted, edits = contents["parameters"], format_1.migrate(contents["state"]), {}
-        output = parameters.pop("output")
-    elif version == 2 and contents.keys() == {"parameters", "output", "fit", "edits"}:
-        parameters, output, edits = (contents[key] for key in ("parameters", "output", "edits"))
-        fitted = None if contents["fit"] is None else schema.load(contents["fit"])
-    else:
-        raise ValueError(f"these are not the keys of format {version}")
-    if parameters.keys() != set(names):
-        raise ValueError(f"the parameters differ in {sorted(parameters.keys() ^ set(names))}")
-    if not (edits.keys() <= set(EDITABLE) and (fitted or edits)):
-        raise ValueError("it has neither a fit nor the attributes of one")
+def _contents(version: int, saved: Any) -> Contents:
+    if version == 1 and saved.keys() == {"parameters", "state"}:
+        output = saved["parameters"].pop("output")
+        return Contents(saved["parameters"], output, format_1.migrate(saved["state"]), {})
+    if version == 2 and saved.keys() == {"parameters", "output", "fit", "edits"}:
+        fitted = None if saved["fit"] is None else schema.load(saved["fit"])
+        assigned = schema.load_edits(saved["edits"], fitted)
+        return Contents(saved["parameters"], saved["output"], fitted, assigned)
+    raise ValueError(f"these are not the keys of format {version}")
+
+
+def _checked(contents: Contents, names: set[str]) -> Contents:
+    parameters, output, fitted, assigned = contents
+    if parameters.keys() != names:
+        raise ValueError(f"the parameters differ in {sorted(parameters.keys() ^ names)}")
     if output not in (None, "default", "pandas", "polars"):
         raise ValueError(f"the output {output!r} is unknown")
+    if not isinstance(parameters["device"], str | None):
+        raise ValueError("the device is not a name")
     _check(parameters)
     if fitted is not None:
         _check({**parameters, "svd_solver": fitted.settings.solver})
-    return parameters, output, fitted, edits
+    changes = {name: value for name, value in assigned.items() if name in edits.EDITABLE}
+    if changes or fitted is None:
+        edits.apply(fitted.model if fitted else None, changes)
+    return contents
 
 
 def _check(parameters: dict[str, Any]) -> None:

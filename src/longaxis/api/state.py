@@ -29,6 +29,10 @@ class State:
         assert stream is not None
         return streams.solve(stream, layout, settings)
 
+    @property
+    def rows(self) -> int:
+        return (self.fitted.stream or self.model).totals.rows
+
     def known(self) -> Fitted:
         """With the model, if it has been found."""
         return self.fitted._replace(model=vars(self).get("model", self.fitted.model))

@@ -57,10 +57,14 @@ def read(file: Any) -> tuple[int, Any]:
         # NumPy stops reading at an array's end, and so can miss a wrong checksum.
         if (damaged := archive.testzip()) is not None:
             raise ValueError(f"{damaged} fails its checksum")
-        version = int(_read_array(archive, "format_version").item())
+        stamp = _read_array(archive, "format_version")
+        if stamp.ndim or stamp.dtype.kind not in "iu":
+            raise ValueError("its format version is not a whole number")
+        version = int(stamp)
         if version > FORMAT_VERSION:
             return version, None
         unread = {name.removesuffix(".npy") for name in archive.namelist()}
+        unread -= {"format_version", "header"}
 
         def fill_in(saved: dict[str, Any]) -> Any:
             if saved.keys() != {"array"}:
@@ -68,7 +72,10 @@ def read(file: Any) -> tuple[int, Any]:
             unread.remove(saved["array"])
             return _read_array(archive, saved["array"])
 
-        return version, json.loads(_read_array(archive, "header").tobytes(), object_hook=fill_in)
+        contents = json.loads(_read_array(archive, "header").tobytes(), object_hook=fill_in)
+        if unread:
+            raise ValueError(f"{min(unread)} is no part of a model")
+        return version, contents
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> Host:

@@ -7,11 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from longaxis.dtypes import F64, Host
+from longaxis.dtypes import F32, F64, Host
 from longaxis.model import schema
 from longaxis.model.fitted import Fitted
 from longaxis.model.report import Report
-from longaxis.old_pickles import Record
+from longaxis.old_pickles import SETTINGS, Record
+
+_KEYS = {
+    "Layout": "width names named masked",
+    "Settings": SETTINGS,
+    "Totals": "rows weighted_rows weight squared_weight whole",
+    "Report": "solver device reason passes error axis_error singular_values counted",
+    "Model": """axes axes_low deviations noise_levels shares mean mean_low scale column_deviations
+        total_deviation tail tail_rounding least_deviation totals report""",
+    "Stream": """width center output stored_eps device totals gram cleared factors waiting
+        waiting_rows rung rung_age""",
+    "Part": "weight mean mean_low unit matrix is_gram noise rounding level",
+}
 
 
 def plain(value: Any) -> Any:
@@ -21,8 +33,8 @@ def plain(value: Any) -> Any:
             return plain(value.fields)
         case Report():
             return plain(vars(value))
-        case {"record": _, "fields": fields}:
-            return plain(fields)
+        case {"record": name, "fields": fields} if len(value) == 2:
+            return plain(_with_keys(fields, _KEYS[name]))
         case {"dtype": str(name)} if len(value) == 1:
             return name
         case dict():
@@ -35,21 +47,47 @@ def plain(value: Any) -> Any:
 
 
 def migrate(state: Any) -> Fitted:
-    old = plain(state)
+    old = _with_keys(plain(state), "layout settings solved stream")
     layout, settings, model, stream = (old[k] for k in ("layout", "settings", "solved", "stream"))
+    _check_types(layout, named=bool)
+    _check_types(settings, scale_names=list | None)
     del settings["scale_names"]
+    unmasked = layout["width"] - len(layout["masked"])
+    if type(settings["n_components"]) is int:
+        # Masked columns could have components, which a stream no longer finds.
+        settings["n_components"] = min(settings["n_components"], unmasked)
     saved = {
         "columns": {
             "count": layout["width"],
             "labels": layout["names"],
-            "labelling": "names" if layout["named"] else "positions",
+            "labelling": _labelling(layout),
             "masked": layout["masked"],
         },
         "settings": settings,
-        "model": model and _model(model, layout["masked"]),
-        "stream": stream and _stream(stream),
+        "model": None if model is None else _model(model, layout["masked"]),
+        "stream": None if stream is None else _stream(stream),
     }
-    return schema.load(saved, stream["waiting"] if stream else ())
+    return schema.load(saved, stream["waiting"] if stream else None)
+
+
+def _with_keys(old: dict[str, Any], keys: str) -> dict[str, Any]:
+    if old.keys() != set(keys.split()):
+        raise ValueError(f"expected the keys {keys.split()}")
+    return old
+
+
+def _check_types(old: dict[str, Any], **types: Any) -> None:
+    """For the fields that do not reach the schema as they are."""
+    for key, expected in types.items():
+        if not isinstance(old[key], expected):
+            raise ValueError(f"{key}: expected {expected}")
+
+
+def _labelling(layout: dict[str, Any]) -> str:
+    if layout["named"]:
+        return "names"
+    are_integers = all(label.removeprefix("-").isdigit() for label in layout["names"] or ())
+    return "positions" if are_integers else "keys"
 
 
 def _renamed(old: dict[str, Any], **new_from_old: str) -> dict[str, Any]:
@@ -58,6 +96,9 @@ def _renamed(old: dict[str, Any], **new_from_old: str) -> dict[str, Any]:
 
 
 def _model(old: dict[str, Any], masked: list[int]) -> dict[str, Any]:
+    _check_types(old, tail_rounding=float | int)
+    if old["tail"].dtype.kind != "f" or old["tail"].shape != (3,):
+        raise ValueError("tail: expected three sums")
     map_keys = ("axes", "axes_low", "mean", "mean_low", "scale", "deviations", "column_deviations")
     report, totals = _renamed(old["report"], above_noise="counted"), old["totals"]
     samples = int(totals["weight"]) if totals["whole"] else totals["weighted_rows"]
@@ -102,15 +143,19 @@ def _with_power_sums(sums: Host, count: int) -> tuple[Host, Host]:
 
 def _stream(old: dict[str, Any]) -> dict[str, Any]:
     def digest(part: dict[str, Any]) -> dict[str, Any]:
+        _check_types(part, is_gram=bool)
         kept = {name: value for name, value in part.items() if name != "is_gram"}
-        return _renamed({**kept, "matrix": part["matrix"].astype(F64)}, depth="level")
+        if kept["matrix"].dtype == F32:
+            kept["matrix"] = kept["matrix"].astype(F64)
+        return _renamed(kept, depth="level")
 
+    _check_types(old, factors=list, waiting=list, waiting_rows=int, rung=int, rung_age=int)
     return {
         "columns": old["width"],
         "dtype": old["output"],
         **{key: old[key] for key in ("center", "stored_eps", "device")},
         "totals": _renamed(old["totals"], whole_weights="whole"),
-        "gram": old["gram"] and digest(old["gram"]),
+        "gram": None if old["gram"] is None else digest(old["gram"]),
         "cleared_noise": old["cleared"],
         "factors": [digest(part) for part in old["factors"]],
         "skipped_steps": 0,

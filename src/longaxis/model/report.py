@@ -31,6 +31,10 @@ class Report:
     axis_error : ndarray of shape (n_components,)
         Estimates of the sine of the angle between each axis and the true one. A value near 1
         marks a near-tie, where only the subspace of the tied axes is determined.
+    condition : float
+        σ₁ / σₖ, over the components returned.
+    digits : float
+        The digits that hold in every singular value above the noise.
 
     Examples
     --------

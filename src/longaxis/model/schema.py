@@ -7,14 +7,16 @@ to the keys needs a new FORMAT_VERSION, a migration, and fixtures of the new ver
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from longaxis.dtypes import F32, F64
+from longaxis.dtypes import F32, F64, Host
 from longaxis.matrix.digest import Digest
 from longaxis.matrix.weights import Totals
 from longaxis.model.affine import AffineMap
+from longaxis.model.edits import EDITABLE
 from longaxis.model.fitted import Fitted, Settings, Stream
 from longaxis.model.record import Model
 from longaxis.model.report import Report
@@ -59,12 +61,13 @@ def _one_of(*texts: str) -> _Kind:
 def _array(*shape: str, dtypes: tuple[Any, ...] = (F64,), signed: bool = False) -> _Kind:
     def load(value: Any, sizes: Sizes) -> Any:
         _expect(isinstance(value, np.ndarray) and value.ndim == len(shape), f"an array of {shape}")
-        value = value.astype(value.dtype.newbyteorder("="), copy=False)
+        value = np.asarray(value, value.dtype.newbyteorder("="))
         _expect(value.dtype in dtypes, f"another type than {value.dtype}")
         for name, length in zip(shape, value.shape, strict=True):
             _sized(name, length, sizes)
-        least = value.min(initial=0)
-        _expect(least > -np.inf if signed else least >= 0, f"numbers in range, not {least}")
+        least, most = value.min(initial=0), value.max(initial=0)
+        # Sizes and errors can overflow. Axes and means cannot.
+        _expect(-np.inf < least <= most < np.inf if signed else least >= 0, "numbers in range")
         return value
 
     return _Kind(load)
@@ -193,7 +196,7 @@ def _digest(rows: str, *, is_gram: bool) -> _Kind:
         mean_low=("mean_low", _array("d", signed=True)),
         unit=("unit", _optional(_array("d"))),
         matrix=("matrix", _array(rows, "d", signed=True)),
-        noise=("noise", _array("d", signed=True)),
+        noise=("noise", _array("d")),
         rounding=("rounding", _AMOUNT),
         depth=("depth", _COUNT),
     )
@@ -208,7 +211,7 @@ _STREAM = _record(
     device=("device", _TEXT),
     totals=("totals", _TOTALS),
     gram=("gram", _optional(_digest("d", is_gram=True))),
-    cleared_noise=("cleared", _optional(_array("d", signed=True))),
+    cleared_noise=("cleared", _optional(_array("d"))),
     factors=("factors", _several(_digest("*", is_gram=False))),
     skipped_steps=("skipped", _COUNT),
     retry_in=("retry_in", _COUNT),
@@ -220,6 +223,28 @@ _FITTED = _record(
     model=("model", _optional(_MODEL)),
     stream=("stream", _optional(_STREAM)),
 )
+_EDITS = _record(
+    dict,
+    components=("components_", _optional(_array("*", "d", **_ROUNDED))),
+    mean=("mean_", _optional(_array("d", **_ROUNDED))),
+    explained_variance=("explained_variance_", _optional(_array("*", dtypes=(F32, F64)))),
+    scale=("scale_", _optional(_array("d", dtypes=(F32, F64)))),
+    feature_names=("feature_names_in_", _optional(_several(_TEXT, "d"))),
+)
+
+
+def dump_edits(edits: dict[str, Host]) -> dict[str, Any]:
+    unedited = dict.fromkeys((*EDITABLE, "feature_names_in_"))
+    return _EDITS.dump(SimpleNamespace(**unedited | edits))
+
+
+def load_edits(saved: Any, fitted: Fitted | None) -> dict[str, Host]:
+    # Assigned axes may have other columns than the fitted ones.
+    sizes = {"d": fitted.layout.width} if fitted and saved["components"] is None else {}
+    edits = {name: value for name, value in _EDITS.load(saved, sizes).items() if value is not None}
+    if "feature_names_in_" in edits:
+        edits["feature_names_in_"] = np.array(edits["feature_names_in_"], object)
+    return edits
 
 
 def dump(fitted: Fitted) -> dict[str, Any]:
@@ -227,16 +252,17 @@ def dump(fitted: Fitted) -> dict[str, Any]:
     return _FITTED.dump(fitted)
 
 
-def load(saved: Any, waiting: Any = ()) -> Fitted:
+def load(saved: Any, waiting: Any = None) -> Fitted:
     """`waiting` holds the rows that format 1 saved undigested."""
     fitted: Fitted = _FITTED.load(saved, {})
     layout, _, model, stream = fitted
     _expect(model or stream, "a model or a stream")
     _expect(layout.labels or layout.labelling == "positions", "labels for the columns")
     _expect(model is None or model.map.mean.dtype == model.map.dtype, "one type of results")
+    _expect(model is None or model.map.masked == layout.masked, "one list of masked columns")
     if stream is None:
         return fitted
-    waiting = _several(_array("*", "d", signed=True)).load(list(waiting), {"d": layout.width + 1})
+    waiting = _several(_array("*", "d", signed=True)).load(waiting or [], {"d": layout.width + 1})
     _expect(stream.gram or stream.factors or waiting or not stream.totals.weight, "a digest")
     stream = stream._replace(waiting=waiting, waiting_rows=sum(map(len, waiting)))
     return fitted._replace(stream=stream)

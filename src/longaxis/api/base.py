@@ -1,0 +1,137 @@
+"""What the parts of PCA share: its state, the user's edits to it, and how input is opened."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
+
+from longaxis.api.parameters import read_n_components, read_resources
+from longaxis.api.state import State
+from longaxis.dtypes import DType, Host
+from longaxis.fit.engine import TooFewRowsError
+from longaxis.model import affine, edits
+from longaxis.model.affine import AffineMap
+from longaxis.model.edits import AXES, EDITABLE, MEAN, Edited, EditedModelError
+from longaxis.model.record import Model
+from longaxis.runners.runner import Resources
+from longaxis.tables.intake import open_columns
+from longaxis.tables.layout import Layout
+from longaxis.tables.table import Request, Table
+
+
+class Base:
+    _state: State | None = None
+    n_components: Any
+    device: Any
+    memory_limit: int | str | None
+    progress: bool | None
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._state is not None or {AXES, MEAN} <= vars(self).keys()
+
+    # The fit
+
+    @property
+    def _fitted(self) -> State:
+        if self._state is not None:
+            return self._state
+        if AXES not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        if MEAN not in vars(self):
+            raise NotFittedError("components_ was assigned, but mean_ was not. Assign it, or 0.")
+        raise NotFittedError(
+            "This needs a fit, and the model's attributes were assigned without one. They serve "
+            "for transform and inverse_transform."
+        )
+
+    @property
+    def _solved(self) -> State:
+        """The state, once its model has been found."""
+        state = self._fitted
+        try:
+            state.model  # noqa: B018
+        except TooFewRowsError as error:
+            settings = state.fitted.settings
+            if self.n_components == settings.n_components:
+                raise NotFittedError(f"{error} Or add rows with partial_fit.") from None
+            # The user has taken that error's advice.
+            settings = settings._replace(n_components=read_n_components(self.n_components))
+            self._state = State(state.fitted._replace(settings=settings), state.origin)
+            return self._solved
+        return state
+
+    # The fit, as it has been edited
+
+    @property
+    def _unedited(self) -> Model | None:
+        """None for a model that consists of assigned attributes."""
+        return None if self._state is None and self.__sklearn_is_fitted__() else self._solved.model
+
+    def _edits(self) -> dict[str, Host]:
+        # Pickling an untouched stream must not decompose it: it may have too few rows.
+        is_touched = self._state is not None and not vars(self).keys().isdisjoint(EDITABLE)
+        return edits.differing(self._solved.model if is_touched else None, vars(self))
+
+    def _edited(self) -> Edited:
+        return edits.apply(self._unedited, self._edits())
+
+    def _model(self, result: str, *, any_variances: bool = False) -> Model:
+        """For a result that depends on more than the affine map."""
+        _, model, changed = edits.apply(self._solved.model, self._edits())
+        if model is None or (changed and not any_variances):
+            raise EditedModelError(
+                f"{result} describes the fitted rows, and no longer holds after the edit to "
+                f"{' and '.join(changed)}. Flipping signs keeps it, and so does choosing "
+                "components along with their variances. transform and inverse_transform follow "
+                "any edit."
+            )
+        return model
+
+    @property
+    def _layout(self) -> Layout:
+        shape, names = shape_of(vars(self).get(AXES)), vars(self).get("feature_names_in_")
+        if len(shape) == 2 and (self._state is None or self._state.fitted.layout.width != shape[1]):
+            layout = Layout(shape[1])
+        else:
+            layout = self._fitted.fitted.layout
+        if names is None:
+            return layout
+        if len(names) != layout.width:
+            raise EditedModelError(
+                f"feature_names_in_ has {len(names)} names, but the model has {layout.width} "
+                "columns."
+            )
+        return layout._replace(labels=tuple(map(str, names)), labelling="names")
+
+    # Input
+
+    def _resources(self) -> Resources:
+        return read_resources(self.device, self.memory_limit, self.progress)
+
+    def _dtype_for(self, map: AffineMap, table: Table) -> DType:
+        chosen = self._state.fitted.settings.dtype if self._state else None
+        return chosen or np.promote_types(map.dtype, table.stored.output)
+
+    def _scores(self, X: Any, map: AffineMap, whiten: bool) -> Any:
+        gains = map.whitening() if whiten else None
+        with self._open_like_fit(X, self._resources(), max(len(map.axes), 1)) as table:
+            return table.deliver(affine.transform(map, table, self._dtype_for(map, table), gains))
+
+    def _open_like_fit(self, X: Any, resources: Resources, vectors: int | None) -> Table:
+        table = open_columns(X, Request(resources, vectors))
+        if self.__sklearn_is_fitted__() and (seen := table.layout) != (fitted := self._layout):
+            named = {layout.labelling == "names" for layout in (seen, fitted)}
+            is_frame = hasattr(X, "iloc") and seen.labels != fitted.labels
+            if len(named) == 2 or (named == {True} and is_frame):
+                # Its warnings and errors about names are the ones that programs expect.
+                validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+            fitted.check(seen, "X")
+        return table
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    """Without moving an array from its device."""
+    return tuple(value.shape) if hasattr(value, "shape") else np.shape(value)

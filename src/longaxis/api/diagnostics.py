@@ -1,0 +1,211 @@
+"""The methods of PCA that need more of a fit than its affine map."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from longaxis.api.base import Base
+from longaxis.backends.libraries import to_host
+from longaxis.dtypes import F64, Array
+from longaxis.model import density, limits, summary
+from longaxis.model.distances import distances
+from longaxis.model.edits import EditedModelError
+from longaxis.model.limits import ControlLimits
+from longaxis.model.record import Model
+from longaxis.model.summary import Summary
+
+
+class Diagnostics(Base):
+    def hotelling_t2(self, X: Any) -> Any:
+        """Hotelling's T² of each row: Σ score² / variance, over the components above the noise.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,)
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).hotelling_t2([[4, 5]])
+        array([6.])
+        """
+        model = self._model("hotelling_t2", any_variances=True)
+        return self._apply(X, model, distances, gains=model.map.whitening())
+
+    def reconstruction_error(self, X: Any) -> Any:
+        """Each row's squared distance from the components' subspace, after any scaling.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,)
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).reconstruction_error([[4, 5]])
+        array([25.])
+        """
+        model = self._model("reconstruction_error", any_variances=True)
+        return self._apply(X, model, distances, residual_gain=1.0)
+
+    def score_samples(self, X: Any) -> Any:
+        """The log-likelihood of each row under probabilistic PCA.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,)
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).score_samples([[0, 0], [0, 3]]).round(2)
+        array([-2.13, -8.88])
+        """
+        return self._apply(X, self._distribution("score_samples"), density.log_likelihood)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of the rows.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : ignored
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> round(PCA(1).fit(X).score(X), 2)
+        -2.88
+        """
+        model = self._distribution("score")
+        with self._open_like_fit(X, self._resources(), max(model.n_components, 1)) as table:
+            # In float64, since wide data has scores too large for float32 to hold to 0.05.
+            scores = density.log_likelihood(model, table, self._dtype_for(model.map, table), F64)
+            return float(np.mean(to_host(scores)))
+
+    def get_covariance(self) -> Any:
+        """The covariance of the data under probabilistic PCA, in the original units.
+
+        Returns
+        -------
+        array of shape (n_features, n_features)
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).get_covariance().diagonal().round(2)
+        array([2.67, 0.67])
+        """
+        matrix = density.covariance(self._distribution("get_covariance"), inverse=False)
+        return self._fitted.origin.export(matrix)
+
+    def get_precision(self) -> Any:
+        """The inverse of `get_covariance`.
+
+        Returns
+        -------
+        array of shape (n_features, n_features)
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).get_precision().diagonal()
+        array([0.375, 1.5  ])
+        """
+        matrix = density.covariance(self._distribution("get_precision"), inverse=True)
+        return self._fitted.origin.export(matrix)
+
+    def control_limits(self, alpha: float = 0.05) -> ControlLimits:
+        """The T² and the reconstruction error that new, normally distributed rows rarely exceed.
+
+        Parameters
+        ----------
+        alpha : float, default=0.05
+            The share of such rows that each limit flags.
+
+        Returns
+        -------
+        ControlLimits
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> pca = PCA(1).fit(X)
+        >>> pca.hotelling_t2([[1, 0], [9, 0]]) > pca.control_limits().hotelling_t2
+        array([False,  True])
+        """
+        model = self._model("control_limits")
+        return limits.control_limits(model, self._fitted.fitted.settings, alpha)
+
+    def summary(self, of: Literal["components", "variables"] = "components") -> Summary:
+        """A table of the components, or of each variable's correlations and contributions.
+
+        Parameters
+        ----------
+        of : "components" or "variables", default="components"
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA().fit(X).summary()
+             deviation   share  cumulative
+        PC1     1.6330  80.00%      80.00%
+        PC2    0.81650  20.00%     100.00%
+        """
+        model = self._model("summary")
+        if of == "components":
+            return summary.components(model)
+        if of == "variables":
+            centred = self._fitted.fitted.settings.center
+            return summary.variables(model, self._layout.labels, centred=centred)
+        raise ValueError(f"summary takes 'components' or 'variables', not {of!r}.")
+
+    def _apply(self, X: Any, model: Model, function: Callable[..., Array], **options: Any) -> Any:
+        with self._open_like_fit(X, self._resources(), max(model.n_components, 1)) as table:
+            dtype = self._dtype_for(model.map, table)
+            return table.deliver(function(model, table, dtype, **options))
+
+    def _distribution(self, result: str) -> Model:
+        model = self._model(result, any_variances=True)
+        model.map.checked_deviations()
+        if model.n_components > model.dimensions:
+            # Models of format 1 have a component for each masked column too.
+            model = model.selected(np.arange(model.dimensions))
+        assigned = vars(self).get("noise_variance_")
+        if assigned is None or np.isclose(float(assigned), model.noise_deviation**2, atol=0):
+            return model
+        raise EditedModelError(
+            f"{result} uses the fitted noise, and not the noise_variance_ that was assigned. "
+            "Delete that attribute to go on."
+        )
