@@ -158,7 +158,7 @@ def test_limits_hold_for_a_choice_of_rows(rows):
         assert 0.04 < np.mean(getattr(pca, name)(data[20_000:]) > limit) < 0.06
 
 
-@pytest.mark.parametrize("index", [[2, 0, 3, 1], slice(1, None), slice(2)], ids=str)
+@pytest.mark.parametrize("index", [[2, 0, 3, 1], slice(1, None), slice(2), slice(-1)], ids=str)
 def test_indexing_each_attribute_in_turn(index):
     names = ["components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"]
     fitted = PCA(4).fit(X)
@@ -170,6 +170,22 @@ def test_indexing_each_attribute_in_turn(index):
             assert_array_equal(getattr(pca, name), getattr(fitted, name)[index])
 
 
+@pytest.mark.parametrize("keep", [[True, True, False, False], [True, False, True, False]])
+def test_a_mask_applied_to_what_was_read_first(keep):
+    pca = PCA(4, whiten=True).fit(X)
+    scores, shares = pca.transform(X), pca.explained_variance_ratio_
+    pca.components_, pca.explained_variance_ = pca.components_[keep], pca.explained_variance_[keep]
+    assert_allclose(pca.transform(X), scores[:, keep], atol=1e-13)
+    assert_array_equal(pca.explained_variance_ratio_, shares[keep])
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_edited_models_take_sparse_rows(edit):
+    pca = edited(PCA(4, whiten=True, scale=True).fit(scipy.sparse.csr_array(X)), edit)
+    rows = X[:, : pca.n_features_in_]
+    assert_allclose(pca.transform(scipy.sparse.csr_array(rows)), pca.transform(rows), atol=1e-11)
+
+
 def test_fewer_components_and_then_more():
     pca = PCA(4, whiten=True).fit(X)
     axes, scores = pca.components_, pca.transform(X)
@@ -179,6 +195,15 @@ def test_fewer_components_and_then_more():
         assert_allclose(pca.transform(X), scores[:, :count], atol=1e-13)
     pca.n_components_ = 1
     assert pca.control_limits() == PCA(4).fit(X).truncate(1).control_limits()
+
+
+@pytest.mark.parametrize("wrap", [pd.DataFrame, np.ndarray.tolist, np.asarray])
+def test_assigned_frames_and_lists(wrap):
+    pca = PCA(4).fit(X)
+    scores, pca.components_ = pca.transform(X), wrap(-pca.components_)
+    pca.mean_, pca.n_components_ = pd.Series(pca.mean_), 2
+    assert_allclose(pca.transform(X), -scores[:, :2], atol=1e-12)
+    assert pca.rank_ == 2
 
 
 def test_trailing_rows_drop_after_other_edits():
@@ -210,6 +235,7 @@ def test_dropping_leading_rows_does_not_whiten_with_the_wrong_variances():
 def test_other_axes_or_units_refuse_what_described_the_fit(edit, reason):
     pca = edited(PCA(4).fit(X), edit)
     check_refusals(pca, NEED_FITTED_AXES + NEED_FITTED_VARIANCES, f"edit to {reason}")
+    check_refusals(pca, [longaxis.plot.scree], f"edit to {reason}")
     assert "components_" in pca._repr_html_()
 
 

@@ -11,13 +11,14 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from sklearn.exceptions import NotFittedError
 
 from longaxis.api.base import Base, shape_of
 from longaxis.api.parameters import is_count
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Host
 from longaxis.model import density, edits
-from longaxis.model.edits import AXES, MEAN, SCALE, VARIANCES
+from longaxis.model.edits import AXES, MEAN, SCALE, VARIANCES, EditedModelError
 from longaxis.model.record import Model
 from longaxis.model.report import Report
 
@@ -59,25 +60,38 @@ class _Derived(_Attribute[Any]):
         super().__init__(read)
 
 
+# Programs for scikit-learn choose components by indexing each attribute in turn. The next two kinds
+# may have followed that choice already, so they pass over an assignment that indexes them again.
+
+
 class _PerComponent(_Derived):
     def __set__(self, pca: Any, value: Any) -> None:
-        # Programs for scikit-learn index each attribute in turn to choose components. This one has
-        # followed that choice already, and must not be indexed twice.
-        with suppress(AttributeError):
-            is_following = self._name not in vars(pca) and AXES in pca._edits()
-            if is_following and np.isin(to_host(value), to_host(self._read(pca))).all():
+        with suppress(NotFittedError, EditedModelError):
+            has_followed = not np.array_equal(pca._model(self._name).shares, pca._unedited.shares)
+            is_ours = has_followed and self._name not in vars(pca)
+            if is_ours and np.isin(to_host(value), to_host(self._read(pca))).all():
                 return
         super().__set__(pca, value)
 
 
 class _Variances(_Attribute[Any]):
     def __get__(self, pca: Any, owner: Any = None) -> Any:
-        variances = super().__get__(pca)
-        if pca is None or pca._state is None or AXES not in vars(pca):
-            return variances
         # The dropped variances stay behind this view, in case their axes are assigned again.
-        count = edits.variance_count(pca._solved.model, pca._edits())
+        variances, count = super().__get__(pca), self._shortened_to(pca)
         return variances if count is None else variances[:count]
+
+    def __set__(self, pca: Any, value: Any) -> None:
+        count = self._shortened_to(pca)
+        if count is not None and len(shape_of(value)) == 1:
+            given, shown = to_host(value), to_host(self.__get__(pca))
+            if len(given) < count and np.array_equal(given, shown[: len(given)]):
+                return
+        super().__set__(pca, value)
+
+    def _shortened_to(self, pca: Any) -> int | None:
+        if pca is None or pca._state is None or AXES not in vars(pca):
+            return None
+        return edits.variance_count(pca._solved.model, pca._edits())
 
 
 class FittedAttributes(Base):
@@ -101,7 +115,10 @@ class FittedAttributes(Base):
     @_Attribute
     def feature_names_in_(self) -> Host:
         if self._layout.labelling != "names":
-            raise AttributeError("feature_names_in_ exists only after a fit on named columns.")
+            raise AttributeError(
+                "feature_names_in_ exists only after a fit on named columns, and while components_ "
+                "has as many."
+            )
         return np.array(self._layout.labels, dtype=object)
 
     @property
@@ -119,7 +136,8 @@ class FittedAttributes(Base):
         if VARIANCES in self._edits():
             self.explained_variance_ = self.explained_variance_[:count]
         axes = self.components_
-        self.components_ = axes[:count] if isinstance(axes, list) else axes[:count, :]
+        # The array API needs an index for each axis, and lists and frames take only one.
+        self.components_ = axes[:count, :] if hasattr(axes, "__dlpack__") else axes[:count]
 
     @property
     def _n_features_out(self) -> int:
