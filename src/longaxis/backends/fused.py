@@ -87,8 +87,10 @@ class CompiledBackend(NumpyBackend):
         return out
 
     def subtract_outer(self, matrix: Any, column: Any, row: Any) -> Array:
-        if matrix.size < 2**12 or matrix.dtype != F64 or matrix.strides[1] != 8:
+        if matrix.size < 2**10 or matrix.dtype != F64 or 8 not in matrix.strides:
             return super().subtract_outer(matrix, column, row)
+        if matrix.strides[1] != 8:
+            return self.subtract_outer(matrix.T, row, column).T
         gram.subtract_outer(matrix, np.array(column), np.array(row))
         return matrix
 

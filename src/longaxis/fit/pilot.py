@@ -21,14 +21,13 @@ _FIXED_COST = 3e7
 def tolerated_rounding(matrix: Matrix, problem: Problem, budget: float) -> float:
     """Infinite if a sample would cost more than `budget`, or says nothing."""
     data, goal, count, size = matrix.data, problem.goal, problem.n_components, problem.size
-    lines = max(_FEWEST_LINES, _LINES_PER_COMPONENT * count)
-    side = min(lines, size)
-    cost = (
-        _FIXED_COST
-        + lines * size * (side + 20 * problem.rates.read)
-        + problem.eigen_cost(side, count)
+    fewest = max(_FEWEST_LINES, _LINES_PER_COMPONENT * count)
+    # More lines are worth only a part of the budget.
+    lines = next(
+        (n for n in (8 * fewest, 4 * fewest, 2 * fewest) if 3 * _cost(problem, n) < budget), fewest
     )
-    if cost > budget or data.weights.roots is not None or not isinstance(goal.wanted, int):
+    is_blind = data.weights.roots is not None or not isinstance(goal.wanted, int)
+    if is_blind or _cost(problem, lines) > budget:
         return math.inf
     sample = data.table.pilot(matrix.axis, lines)
     if sample is None or (matrix.axis and not isinstance(data.scale, bool)):
@@ -49,13 +48,20 @@ def tolerated_rounding(matrix: Matrix, problem: Problem, budget: float) -> float
     free = np.maximum(1 - weights.sum(axis=1), 0.0)
     # The terms of the real estimate, for a rounding of 1.
     errors = kept + np.einsum("j,jk->k", diagonal, weights)
-    coupling = np.sqrt(errors * np.maximum(errors, (free * diagonal).max()))
     allowed = goal.tol * kept + goal.floor * np.sqrt(squares[0] * kept)
-    most = float((2 * allowed / coupling).min())
+    most = float((2 * allowed / errors).min())
     if count < len(squares):
-        tail = squares[count:].sum()
+        # The tail is taken for one cluster, with the rounding of its heaviest column.
+        unseen, tail = (free * diagonal).max() * math.sqrt(size - count) / 3, squares[count:].sum()
+        most = min(most, float((allowed / np.sqrt(errors * unseen)).min()))
         most = min(most, goal.tail_tol * tail / (tail + np.einsum("j,j->", free, diagonal)))
     return most
+
+
+def _cost(problem: Problem, lines: int) -> float:
+    size, side = problem.size, min(lines, problem.size)
+    reading = lines * size * (side + 20 * problem.rates.read)
+    return _FIXED_COST + reading + problem.eigen_cost(side, problem.n_components)
 
 
 def _standardised(sample: Host, center: bool, scale: bool | Host) -> Host:

@@ -24,7 +24,7 @@ from longaxis.solvers.full import Full
 from longaxis.solvers.step import Problem, Step
 
 NAMED_SOLVERS = {name: solver for solver in SOLVERS for name in solver.names}
-_PILOT_SHARE = 0.08
+_PILOT_SHARE = 0.12
 """About one rough pass in five fails, so a pilot may cost this share of one."""
 
 

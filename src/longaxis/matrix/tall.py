@@ -149,8 +149,9 @@ class TallView(View):
             return np.array(self.backend.to_host(vectors), order="F")
         axes = np.zeros((width, count), order="F")
         axes[self.live, :found] = self.backend.to_host(vectors)
-        constant = np.setdiff1d(np.arange(width), [*self.live, *self.data.table.layout.masked])
-        axes[constant[: count - found], np.arange(found, count)] = 1.0
+        if count > found:
+            constant = np.setdiff1d(np.arange(width), [*self.live, *self.data.table.layout.masked])
+            axes[constant[: count - found], np.arange(found, count)] = 1.0
         return axes
 
     def digest(self, matrix: Array, rounding: float, noise: Host | None = None) -> Digest:
