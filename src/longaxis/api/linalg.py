@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import array_api_compat as compat
 import numpy as np
 
+from longaxis.accuracy import DEFAULT_TOL
 from longaxis.api.parameters import is_count, read_resources, read_tolerance, refusal
+from longaxis.backends.cpu import NUMPY
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import EPS64, F64, Host, stored_as
 from longaxis.fit import engine
-from longaxis.fit.finish import make_orthonormal, reciprocals
-from longaxis.fit.least_squares import least_squares
+from longaxis.fit.finish import make_orthonormal, reciprocals, signs_of
+from longaxis.fit.least_squares import Cut, from_triangle, least_squares
 from longaxis.matrix.survey import Data
 from longaxis.matrix.weights import read_weights
 from longaxis.model.affine import transform
 from longaxis.model.fitted import Settings
 from longaxis.tables.intake import open_columns
 from longaxis.tables.table import Request
+
+_TINY_SIDE, _TINY_CELLS, _TINY_RANGE = 256, 2**13, 1e30
 
 
 class SVDResult(NamedTuple):
@@ -70,6 +73,11 @@ def svd(A: Any, k: int | None = None, *, tol: float | None = None, device: Any =
     if k is not None and not (is_count(k) and k > 0):
         raise refusal("k", k, "None or a whole number above 0")
     settings = Settings(k and int(k), tol=read_tolerance("tol", tol), center=False)
+    if _is_tiny(A, device) and (k or 0) <= min(A.shape):
+        U, S, Vh = np.linalg.svd(A.astype(F64, copy=False), full_matrices=False)
+        signs = signs_of(Vh[:k].T, DEFAULT_TOL[A.dtype])
+        parts = (U[:, :k] * signs, S[:k], Vh[:k] * signs[:, None] + 0.0)
+        return SVDResult(*[part.astype(A.dtype, copy=False) for part in parts])
     with open_columns(A, Request(read_resources(device))) as table:
         limit = min(table.shape)
         if limit < (k or 1):
@@ -117,13 +125,19 @@ def lstsq(
     if rank is not None and not is_count(rank):
         raise refusal("rank", rank, "None or a whole number")
     rcond = read_tolerance("rcond", rcond)
+    is_plain = type(b) is np.ndarray and b.dtype in DEFAULT_TOL and _is_tiny(A, device)
+    if is_plain and b.shape == (len(A),) and len(A) >= A.shape[1] and np.abs(b).max() < _TINY_RANGE:
+        both = np.concatenate([A, b[:, None]], axis=1)
+        factor = NUMPY.triangle(both.astype(F64, copy=False))
+        solution = from_triangle(NUMPY, factor, A.shape[1], _cut(A.shape, rank, rcond))
+        return NUMPY.astype(solution[:, 0], both.dtype)
     with open_columns(A, Request(read_resources(device))) as table:
-        rows, width = table.shape
+        rows = table.shape[0]
         if rows == 0:
             raise ValueError("A has no rows.")
         given = _right_sides(b)
         targets = _targets(given, rows, masked=np.ma.is_masked(b))
-        cut = partial(_kept, rank=rank, rcond=EPS64 * max(rows, width) if rcond is None else rcond)
+        cut = _cut(table.shape, rank, rcond)
         dtype = np.promote_types(table.stored.output, stored_as(given.dtype).output)
         solution = table.backend.astype(least_squares(table, targets, cut), dtype)
         return table.origin.export(solution[:, 0] if given.ndim == 1 else solution)
@@ -149,5 +163,15 @@ def _targets(given: Host, rows: int, *, masked: bool) -> Host:
     return np.asarray(given).reshape(rows, -1)
 
 
-def _kept(values: Host, rank: int | None, rcond: float) -> int:
-    return int(np.count_nonzero(values[:rank] > rcond * values[0]))
+def _cut(shape: tuple[int, ...], rank: int | None, rcond: float | None) -> Cut:
+    share = EPS64 * max(shape) if rcond is None else rcond
+    return lambda values: int(np.count_nonzero(values[:rank] > share * values[0]))
+
+
+def _is_tiny(A: Any, device: Any) -> bool:
+    """Whether one call to LAPACK is as accurate as a pass, and ends before one could be planned."""
+    if type(A) is not np.ndarray or A.ndim != 2 or A.dtype not in DEFAULT_TOL or device is not None:
+        return False
+    is_small = 0 < A.size <= _TINY_CELLS and max(A.shape) <= _TINY_SIDE
+    # NaN fails this too, and a pass then says where it is.
+    return is_small and bool(np.abs(A).max() < _TINY_RANGE)

@@ -175,6 +175,9 @@ class Backend:
             left, values, right = self.xp.linalg.svd(self._finite(matrix), full_matrices=False)
         return self._finite(left), self.to_host(self._finite(values)), self._finite(right.T)
 
+    def singular_values(self, matrix: Array) -> Host:
+        return self.svd(matrix)[1]
+
     def triangle(self, matrix: Array) -> Array:
         """The R of a Householder QR. It runs once per block, so its caller checks the result."""
         xp, width = self.xp, matrix.shape[1]

@@ -71,6 +71,9 @@ class NumpyBackend(Backend):
         falling = vectors[:, ::-1].copy()
         return Spectrum(values[::-1], lambda _: falling)
 
+    def singular_values(self, matrix: Any) -> Host:
+        return np.linalg.svd(matrix, compute_uv=False)
+
     def _r_factor(self, matrices: Any) -> Any:
         return np.linalg.qr(matrices, mode="r")
 

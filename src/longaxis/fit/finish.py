@@ -57,7 +57,9 @@ def build_model(solution: Solution, goal: Goal, route: Route) -> Model:
     else:
         axes, levels = _wide_axes(solution, goal, parts, keeps_low=keeps_low)
         counted, passes = values > np.maximum(levels, errors), passes + 1
-    _fix_signs(axes, DEFAULT_TOL[dtype])
+    for index in np.flatnonzero(signs_of(axes, DEFAULT_TOL[dtype]) < 0):
+        # Subtracting, unlike negating, leaves no −0.
+        np.subtract(0, axes[:, index], out=axes[:, index])
     rounded, low = _split(axes.T) if keeps_low else (axes.T.astype(dtype, copy=False), None)
     mean = columns.mean.astype(dtype)
     if dtype == F32 and not np.isfinite(mean).all():
@@ -206,12 +208,11 @@ def _split(exact: Host) -> tuple[Host, Host]:
     return high, low
 
 
-def _fix_signs(axes: Host, tie: float) -> None:
-    """Make each column's largest entry positive. Among entries that tie, the first decides."""
+def signs_of(axes: Host, tie: float) -> Host:
+    """±1 to make each column's largest entry positive. Of entries that tie, the first decides."""
     top, bottom = axes.max(axis=0), -axes.min(axis=0)
-    peaks = np.maximum(top, bottom) * (1 - tie)
-    for index in np.flatnonzero(bottom >= peaks):
+    peaks, signs = np.maximum(top, bottom) * (1 - tie), np.where(top < bottom, -1.0, 1.0)
+    for index in np.flatnonzero(np.minimum(top, bottom) >= peaks):
         axis = axes[:, index]
-        if top[index] < peaks[index] or axis[(abs(axis) >= peaks[index]).argmax()] < 0:
-            # Subtracting, unlike negating, leaves no −0.
-            np.subtract(0, axis, out=axis)
+        signs[index] = np.copysign(1.0, axis[(abs(axis) >= peaks[index]).argmax()])
+    return signs

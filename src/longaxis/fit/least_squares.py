@@ -26,12 +26,17 @@ def _tall(table: Table, targets: Host, cut: Cut) -> Array:
     """One QR of [A, b] gives R and Qᵀb."""
     backend, width = table.backend, table.shape[1]
     factor = _finite(table, passes.triangle(width + targets.shape[1])._replace(beside=targets))
+    return from_triangle(backend, factor, width, cut)
+
+
+def from_triangle(backend: Backend, factor: Array, width: int, cut: Cut) -> Array:
+    """From the R of [A, b]."""
     square, rotated = factor[:width, :width], factor[:width, width:]
-    left, values, right = backend.svd(square)
-    kept = cut(values)
-    if kept == width:
+    if cut(backend.singular_values(square)) == width:
         # The same solution, but unlike the SVD, substitution does not mind the columns' units.
         return backend.xp.linalg.solve(square, rotated)
+    left, values, right = backend.svd(square)
+    kept = cut(values)
     return _through(backend, left[:, :kept], values[:kept], right[:, :kept], rotated)
 
 
