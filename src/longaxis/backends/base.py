@@ -117,6 +117,13 @@ class Backend:
         """For these CSR rows. Infinite where sparse times sparse can be silently wrong: CuPy."""
         return math.inf
 
+    def csr(self, parts: tuple[Array, Array, Array], shape: tuple[int, int]) -> Any:
+        """From entries, indices and pointers that are known to be in canonical form."""
+        return self.sparse.csr_matrix(parts, shape=shape)
+
+    def densify(self, matrix: Any) -> Array:
+        return matrix.toarray()
+
     def block(self, raw: Array, centring: Centring, dtype: DType) -> Block:
         return Block(self, *centring.apply(self, raw, dtype))
 
@@ -140,13 +147,20 @@ class Backend:
         runs = [(i, min(i + stride, whole), slab) for i in range(0, whole, stride)]
         if whole < rows:
             runs.append((whole, rows, rows - whole))
-        total = self.zeros((width, b.shape[1]))
+        total = None
         for start, stop, length in runs:
             slabs = (stop - start) // length
             left = xp.reshape(a[start:stop, :], (slabs, length, width))
             right = left if a is b else xp.reshape(b[start:stop, :], (slabs, length, b.shape[1]))
-            total += xp.sum(xp.matmul(xp.matrix_transpose(left), right), axis=0, dtype=xp.float64)
-        return total
+            part = self._stack_sum(xp.matmul(xp.matrix_transpose(left), right))
+            if total is None:
+                total = part
+            else:
+                total += part
+        return self.zeros((width, b.shape[1])) if total is None else total
+
+    def _stack_sum(self, stack: Array) -> Array:
+        return self.xp.sum(stack, axis=0, dtype=self.xp.float64)
 
     def subtract_outer(self, matrix: Array, column: Array, row: Array) -> Array:
         """matrix − column rowᵀ, in the matrix's own memory."""

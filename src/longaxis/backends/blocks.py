@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -121,11 +122,11 @@ class SparseBlock(Block):
         return cls(backend, _with_entries(block, backend.astype(block.data, dtype)), on_device)
 
     def dense(self) -> Array:
-        return self.array.toarray()
+        return self.backend.densify(self.array)
 
     def mapped(self, function: Callable[[Any], Array]) -> Block:
         entries = self.backend.astype(function(self.array.data), self.array.dtype)
-        return SparseBlock(self.backend, _with_entries(self.array, entries))
+        return type(self)(self.backend, _with_entries(self.array, entries))
 
     def sums(self) -> Array:
         backend, array, rows = self.backend, self.array, self.array.shape[0]
@@ -159,7 +160,10 @@ class SparseBlock(Block):
 def _with_entries(matrix: Any, entries: Array) -> Any:
     if entries is matrix.data:
         return matrix
-    return type(matrix)((entries, matrix.indices, matrix.indptr), shape=matrix.shape)
+    # Not by the constructor, whose checks make a card wait.
+    changed = copy(matrix)
+    changed.data = entries
+    return changed
 
 
 def _scaled(matrix: Any, factors: Array, axis: int) -> Any:

@@ -149,20 +149,23 @@ class Runner:
         """A number that is finite if the last column is."""
         return self.backend.xp.sum(results[:, -1])
 
+    def _block_bytes(self, table: Blocks) -> int:
+        return self.block_bytes
+
     def _capacity(self) -> int:
         return host_memory()
 
     def _shares(self, table: Blocks, job: Pass) -> list[Sequence[slice]]:
         """For each worker a run of blocks, as long as the work repays and the memory allows."""
         total, line = table.shape[job.axis], table.line_bytes(job)
-        workers = self.workers(table, job)
-        if workers == 1 and total * line <= min(self.block_bytes, self.budget // 8):
+        workers, block_bytes = self.workers(table, job), self._block_bytes(table)
+        if workers == 1 and total * line <= min(block_bytes, self.budget // 8):
             return [[slice(0, total)]]
         state = _COPIES * 8 * job.vectors * table.shape[1 - job.axis]
         allowance = min(self.budget // 2, max(_WORKING_MEMORY * max(2, workers), table.entries * 2))
         workers = int(max(1, min(workers, allowance // max(1, state * 4 // 3))))
         room = max(allowance / workers - state, allowance / workers / 4)
-        length = min(max(self.block_bytes // line, job.min_length), room // (_COPIES * line))
+        length = min(max(block_bytes // line, job.min_length), room // (_COPIES * line))
         if table.fuses(job) and self.resources.memory_limit is None:
             line_flops = table.entries / total * (job.vectors + self.backend.rates.read)
             length = max(length, _FUSED_BLOCK_FLOPS // line_flops)
