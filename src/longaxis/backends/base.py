@@ -172,6 +172,10 @@ class Backend:
 
     # Factorisations of small float64 matrices
 
+    def factoriser(self, matrix: Array) -> tuple[Backend, Array]:
+        """The backend that should factorise this matrix, and the matrix on its device."""
+        return self, matrix
+
     def spectrum(self, matrix: Array, count: int | None = None) -> Spectrum:
         """`count` is about how many vectors will be asked for, or None for all."""
         with self._checking():

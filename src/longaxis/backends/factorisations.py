@@ -49,26 +49,26 @@ def orthonormalise(
     """
     xp = backend.xp
     dtype = F64 if panel.dtype == xp.float64 else F32
-    identity = xp.eye(panel.shape[1], dtype=xp.float64, device=backend.device)
     for rounds in range(_MOST_ROUNDS):
         if against is not None:
             overlap = backend.astype(backend.cross(against, panel, longest), dtype)
             panel = panel - backend.matmul(against, overlap)
-        gram = backend.astype(backend.cross(panel, panel, longest), F64)
-        distance = float(xp.linalg.matrix_norm(gram - identity))
+        small, gram = backend.factoriser(backend.astype(backend.cross(panel, panel, longest), F64))
+        identity = small.xp.eye(panel.shape[1], dtype=gram.dtype, device=small.device)
+        distance = float(small.xp.linalg.matrix_norm(gram - identity))
         if distance <= 8 * EPS[dtype] * panel.shape[1] ** 0.5:
             return panel
-        basis, factor = None, backend.cholesky(gram)
+        basis, factor = None, small.cholesky(gram)
         if factor is None:
             basis, factor = xp.linalg.qr(backend.astype(panel, F64))
-        lengths = backend.diagonal(factor)
+        lengths = (small if basis is None else backend).diagonal(factor)
         # Rounding noise can lie wholly within the span before it, so that no round gets out.
         collapsed = np.abs(lengths) < _COLLAPSED
         if rounds and collapsed.any():
             fresh = random_panel(backend, rng, *panel.shape) * backend.asarray(collapsed, F64)
             panel = panel + backend.astype(fresh, dtype)
         elif basis is None:
-            panel = backend.matmul(panel, backend.astype(xp.linalg.inv(factor), dtype))
+            panel = backend.matmul(panel, backend.asarray(small.xp.linalg.inv(factor), dtype))
         else:
             panel = backend.astype(basis * backend.asarray(np.copysign(1.0, lengths)), dtype)
         if roughly or distance < 0.5:

@@ -41,7 +41,7 @@ class Lanczos:
         self.projected = np.zeros((0, 0))
         self._rows = backend.empty((0, size))
         self._next = orthonormalise(backend, random_panel(backend, rng, size, self.panel), rng)
-        self._coupling = np.zeros((0, 0))
+        self._coupling: Array = np.zeros((0, 0))
 
     @property
     def dimension(self) -> int:
@@ -80,14 +80,15 @@ class Lanczos:
         seed = rest if room >= rest.shape[1] else random_panel(backend, self._rng, self.size, room)
         unit = orthonormalise(backend, seed, self._rng, roughly=True)
         self._next = orthonormalise(backend, unit, self._rng, against=basis)
-        self._coupling = backend.to_host(backend.matmul(self._next.T, rest))
+        self._coupling = backend.matmul(self._next.T, rest)
 
     def ritz(self, count: int | None = None) -> Ritz:
         """With at least `count` of the vectors, or with None all."""
         backend = self._backend
         squares, leading = backend.spectrum(backend.asarray(self.projected), count)
         coordinates = backend.to_host(leading(min(count or self.dimension, self.dimension)))
-        residuals = self._coupling @ coordinates[self.dimension - self._coupling.shape[1] :]
+        coupling = backend.to_host(self._coupling)
+        residuals = coupling @ coordinates[self.dimension - coupling.shape[1] :]
         return Ritz(np.maximum(squares, 0.0), coordinates, np.linalg.norm(residuals, axis=0))
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
