@@ -58,6 +58,8 @@ class Backend:
     """The longest running sum. Rounding grows with its length, and the estimates assume this."""
     rates = Rates()
     on_host = has_integer_products = False
+    long_sum_price: float | None = None
+    """Of a float64 Gram pass without slabs, beside one with them, if its blocks offer that."""
     sparse: Any = None
     """The module with this device's sparse matrices, if it has one."""
 

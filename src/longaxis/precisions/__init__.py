@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from longaxis.precisions import exact_bytes, floats, integers
+from longaxis.precisions import exact_bytes, floats, integers, long_sums
 from longaxis.precisions.precision import Precision, Use
 
-_OFFERS = (floats.float64, floats.float32, exact_bytes.offer, integers.offer)
+_OFFERS = (floats.float64, floats.float32, exact_bytes.offer, integers.offer, long_sums.offer)
 
 
 def offered(use: Use) -> tuple[Precision, ...]:
