@@ -88,6 +88,10 @@ class Backend:
     def to_host(self, array: Array) -> Host:
         return to_host(array)
 
+    def keep(self, array: Array) -> Any:
+        """As a NumPy or CuPy array that later calls may read, from any thread or stream."""
+        return self.to_host(array)
+
     def empty(self, shape: tuple[int, ...], dtype: DType = F64) -> Array:
         return self.xp.empty(shape, dtype=self.dtype(dtype), device=self.device)
 

@@ -157,12 +157,12 @@ class TallView(View):
     def digest(self, matrix: Array, rounding: float, noise: Host | None = None) -> Digest:
         """From a factor of the unscaled blocks, or from their Gram matrix with its `noise`."""
         columns, unit, is_gram = self.columns, self.columns.weight_unit, noise is not None
-        host = self.backend.to_host(matrix)
         if unit != 1:
-            host = host * (unit if is_gram else math.sqrt(unit))
-        noise = np.zeros(host.shape[1]) if noise is None else noise * unit
+            matrix = matrix * (unit if is_gram else math.sqrt(unit))
+        kept = self.backend.keep(matrix)
+        noise = np.zeros(kept.shape[1]) if noise is None else noise * unit
         mean, low, weight = columns.mean, columns.mean_low, columns.totals.weight
-        return Digest(weight, mean, low, columns.unit, host, is_gram, noise, rounding)
+        return Digest(weight, mean, low, columns.unit, kept, is_gram, noise, rounding)
 
     def digest_of(self, factor: Array, rounding: float) -> Digest:
         if self.columns.factor is not None:
