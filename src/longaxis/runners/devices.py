@@ -91,7 +91,7 @@ def _transfer_pays(flops_per_entry: float, entries: float) -> bool:
     if flops_per_entry < _PAYS_FLOPS_PER_ENTRY or flops_per_entry * entries < _PAYS_FLOPS:
         return False
     try:
-        return has_cupy() and load_cupy() is not None
+        return has_cupy() and CudaBackend(None) is not None
     except DeviceError:
         return False
 
