@@ -84,10 +84,10 @@ def faults(outcome, baseline):
         yield "signs", "largest entry negative", "positive"
 
 
-def check(place):
+def check(place, every=1):
     """The number of cases run, and a row for each fault."""
     baseline, count, rows = json.loads(BASELINE.read_text()), 0, []
-    for case in cases():
+    for case in list(cases())[::every]:
         if not case.runs_on(place):
             continue
         try:
@@ -121,6 +121,7 @@ def main():
     )
     parser.add_argument("--renew", action="store_true")
     parser.add_argument("--places")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="only every Nth case")
     arguments = parser.parse_args()
     if arguments.renew:
         renew()
@@ -129,7 +130,7 @@ def main():
         with opened(name) as place:
             if place is None and arguments.places:
                 sys.exit(f"{name} is not available on this machine")
-            count, found = check(place) if place else (0, [])
+            count, found = check(place, arguments.every) if place else (0, [])
         total, rows = total + count, rows + found
     if rows:
         print(table(rows))
