@@ -6,7 +6,10 @@ from tests.support.places import Place
 
 
 @pytest.fixture
-def machine():
+def machine(monkeypatch):
+    if double.raw.COMPILER is None:
+        pytest.skip("the double needs a C++ compiler, to run the kernel")
+    monkeypatch.setattr("longaxis.backends.cuda.backend.TRIED_CARDS", set())
     with double.installed() as machine:
         yield machine
         machine.require_idle()
@@ -16,6 +19,7 @@ def machine():
 def route(request, machine, monkeypatch):
     """The ways in which data reaches a card, each in several blocks."""
     monkeypatch.setattr("longaxis.runners.cuda.CudaRunner.block_bytes", 2**14)
+    monkeypatch.setattr("longaxis.runners.cuda.CudaRunner.resident_factor", 1)
     if request.param == "on card":
         return Place(request.param, double.cupy.asarray)
     if request.param == "streamed":

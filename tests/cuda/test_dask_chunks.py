@@ -1,10 +1,13 @@
 """Dask arrays whose chunks lie on cards, or are sent to one."""
 
+import threading
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from longaxis import PCA, lstsq, svd
+from longaxis.runners.threads import allowed_threads
 from tests.cuda.double import cupy
 from tests.cuda.test_results import check_methods, shapes
 from tests.support.oracle import check_fit
@@ -52,3 +55,17 @@ def test_svd_and_lstsq(machine, shape):
     U, S, Vh = svd(data)
     assert_allclose((U * S) @ Vh, A, atol=1e-9)
     assert_allclose(lstsq(data, b), np.linalg.lstsq(A, b)[0], atol=1e-9)
+
+
+@pytest.mark.usefixtures("machine", "two_workers")
+def test_a_stream_of_host_chunks_at_two_threads_ends():
+    X, pca = falling(6000, 128), PCA(3, device="cuda")
+    data = da.from_array(X, chunks=(3000, 128))
+    # On a thread of its own, so that a deadlock fails the test and does not hang it.
+    with dask.config.set(scheduler="threads", num_workers=1):
+        caller = threading.Thread(target=pca.partial_fit, args=(data,), daemon=True)
+        caller.start()
+        caller.join(60)
+    assert not caller.is_alive()
+    assert allowed_threads() == 2
+    check_fit(pca, X)

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from longaxis import PCA, DeviceError, load
+from longaxis.backends.cuda import CudaBackend
 from tests.cuda import double
 from tests.cuda.double import cupy
 from tests.support.oracle import check_fit
@@ -86,12 +87,17 @@ def test_models_from_a_card_load_without_cupy(machine, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("lack", "message"), [("cupy", "cuda12 or cuda13"), ("driver", "nvidia-smi")]
+    ("lack", "message"),
+    [
+        ("cupy", "cuda12 or cuda13"),
+        ("driver", "nvidia-smi"),
+        *((name, f"load {name}.*cuda12 or cuda13") for name in ("cublas", "cusolver", "nvrtc")),
+    ],
 )
 def test_without_a_card_cuda_is_an_error_and_auto_is_not(machine, monkeypatch, lack, message):
     monkeypatch.setattr("longaxis.runners.devices._PAYS_FLOPS", 0)
     monkeypatch.setattr("longaxis.runners.devices._PAYS_FLOPS_PER_ENTRY", 0)
-    machine.has_driver = False
+    machine.has_driver, machine.missing = lack != "driver", lack
     with monkeypatch.context() as patch:
         if lack == "cupy":
             patch.setitem(sys.modules, "cupy", None)
@@ -151,7 +157,8 @@ def test_a_failed_factorisation_is_no_answer(machine, routine, solver, fault):
 
 
 @pytest.mark.parametrize("routine", ["qr", "inv"])
-def test_nan_from_an_unchecked_routine_is_no_answer(machine, routine):
+def test_nan_from_an_unchecked_routine_is_no_answer(machine, monkeypatch, routine):
+    monkeypatch.setattr(CudaBackend, "host_width", 0)
     machine.faults[routine] = "nan"
     with pytest.raises((DeviceError, ValueError), match=r"not finite|overflows"):
         PCA(3, svd_solver="full" if routine == "qr" else "randomized").fit(on_card(0))
@@ -159,7 +166,8 @@ def test_nan_from_an_unchecked_routine_is_no_answer(machine, routine):
 
 @pytest.mark.parametrize("fault", ["status", "nan"])
 @pytest.mark.parametrize("solver", ["refined", "randomized"])
-def test_a_failed_cholesky_gives_way_to_another_factorisation(machine, solver, fault):
+def test_a_failed_cholesky_gives_way_to_another_factorisation(machine, monkeypatch, solver, fault):
+    monkeypatch.setattr(CudaBackend, "host_width", 0)
     machine.faults["cholesky"] = fault
     check_fit(PCA(3, svd_solver=solver).fit(on_card(0)), X)
 
@@ -173,6 +181,7 @@ def test_gaps_are_reported(route):
             method(route.put(broken))
 
 
+@pytest.mark.skipif(double.raw.COMPILER is None, reason="needs a C++ compiler")
 def test_the_double_leaves_nothing_behind():
     def cupy_modules():
         return {name: module for name, module in sys.modules.copy().items() if "cupy" in name}

@@ -102,12 +102,12 @@ def test_data_on_the_card_stays_there_and_blocks_add_no_waits(machine, monkeypat
     X = cupy.asarray(falling(8000, 16) + 100)
     card, counts = machine.cards[0], []
     for block_bytes in (2**16, 2**18):
-        monkeypatch.setattr(cuda.CudaRunner, "block_bytes", block_bytes)
-        machine.waits = machine.uploaded = machine.downloaded = card.operations = 0
+        monkeypatch.setattr(cuda.CudaRunner, "block_bytes", block_bytes // 4)
+        machine.work["waits"] = machine.uploaded = machine.downloaded = card.operations = 0
         PCA(2, svd_solver=solver).fit_transform(X)
         assert machine.uploaded + machine.downloaded < X.nbytes / 10
         assert card.peak < 2 * X.nbytes
-        counts.append((machine.waits, card.operations))
+        counts.append((machine.work["waits"], card.operations))
     (waits, operations), (fewer_waits, fewer_operations) = counts
     assert operations > 1.5 * fewer_operations
     assert waits == fewer_waits
@@ -168,12 +168,14 @@ ORDERING = {
 }
 
 
+@pytest.mark.usefixtures("machine")
 def test_the_staging_has_no_race():
     stream_twice()
     assert len(ORDERING) == 7
 
 
 @pytest.mark.parametrize("call", ORDERING)
+@pytest.mark.usefixtures("machine")
 def test_the_double_misses_no_removed_wait(monkeypatch, call):
     lines, mutant = SOURCE.splitlines(), ModuleType("mutant")
     lines[ORDERING[call] - 1] = ""

@@ -4,6 +4,8 @@ A stream cannot be read twice, so it escalates batch by batch. A batch joins the
 matrix only while the accumulated rounding N stays small in every direction, N ≼ tol · G. Later
 rows only add to G, so that still holds at the end, for any number of components. Other batches go
 through a QR, and their factors merge as a balanced tree.
+
+Batches on a card leave their digests there, until the stream is solved or saved.
 """
 
 from __future__ import annotations
@@ -16,6 +18,7 @@ import numpy as np
 
 from longaxis.accuracy import Goal
 from longaxis.backends.base import Backend
+from longaxis.backends.cpu import NUMPY
 from longaxis.backends.host import host_backend
 from longaxis.dtypes import EPS, F32, DType, Host
 from longaxis.fit import engine, planner
@@ -54,6 +57,7 @@ def begun(table: Table, weights: Weights, center: bool, digest: Digest | None = 
     stream = Stream(width, center, output, table.stored_eps, table.device, weights.totals)
     if digest is None:
         return stream
+    digest = digest.on(NUMPY)
     return stream._replace(gram=digest) if digest.is_gram else stream._replace(factors=(digest,))
 
 
@@ -74,15 +78,18 @@ def add(stream: Stream, table: Table, weights: Weights, settings: Settings) -> S
 
 
 def merge(first: Stream, second: Stream, settings: Settings) -> Stream:
-    stream = _counting(first, second, keep_output=False)
-    if second.gram is not None:
-        stream = _with_gram(stream, second.gram, settings) or _with_factor(stream, second.gram)
-    stream = reduce(_with_factor, second.factors, stream)
+    stream, second = _counting(_on_host(first), second, keep_output=False), _on_host(second)
+    backend, gram = _host(stream), second.gram
+    if gram is not None:
+        stream = _with_gram(stream, gram, settings, backend) or _with_factor(stream, gram, backend)
+    for factor in second.factors:
+        stream = _with_factor(stream, factor, backend)
     return _with_waiting(stream, second.waiting, second.waiting_rows, settings)
 
 
 def flushed(stream: Stream, settings: Settings) -> Stream:
-    """With no rows left waiting."""
+    """On the host, with no rows left waiting."""
+    stream = _on_host(stream)
     if not stream.waiting:
         return stream
     rows = np.concatenate(stream.waiting)
@@ -138,9 +145,11 @@ def _digest(stream: Stream, table: Table, weights: Weights, settings: Settings) 
         read = step.read(matrix if previous is None else previous.matrix)
         assert read.digest is not None
         digest = read.digest()
-        joined = (
-            _with_gram(stream, digest, settings) if digest.is_gram else _with_factor(stream, digest)
-        )
+        backend = _host(stream) if isinstance(digest.matrix, np.ndarray) else table.backend
+        if digest.is_gram:
+            joined = _with_gram(stream, digest, settings, backend)
+        else:
+            joined = _with_factor(stream, digest, backend)
         return _Attempt(joined, read.view.matrix, read.view.survey.precision)
 
     attempts = climb(steps[min(stream.skipped, len(steps) - 1) :], take)
@@ -162,6 +171,11 @@ def _goal(stream: Stream, settings: Settings) -> Goal:
 
 def _host(stream: Stream) -> Backend:
     return host_backend(float(stream.width) ** 3)
+
+
+def _on_host(stream: Stream) -> Stream:
+    factors = tuple(factor.on(NUMPY) for factor in stream.factors)
+    return stream._replace(gram=stream.gram and stream.gram.on(NUMPY), factors=factors)
 
 
 def _block_rows(stream: Stream) -> int:
@@ -189,36 +203,39 @@ def _with_waiting(
 
 
 @np.errstate(all="ignore")
-def _with_gram(stream: Stream, digest: Digest, settings: Settings) -> Stream | None:
+def _with_gram(
+    stream: Stream, digest: Digest, settings: Settings, backend: Backend
+) -> Stream | None:
     if stream.gram is not None:
-        joined, cleared = stream.gram.merged(digest, _host(stream)), stream.cleared
+        joined, cleared = stream.gram.merged(digest, backend), stream.cleared
         if cleared is not None and joined.unit is None and (joined.noise <= cleared).all():
             return stream._replace(gram=joined)
-        if checked := _checked(stream, joined, settings):
+        if checked := _checked(stream, joined, settings, backend):
             return checked
     # On its own it may pass, if the fault lay with the rows before or with a jump in the mean.
-    checked = _checked(stream, digest, settings)
-    return _with_factor(checked, stream.gram) if checked and stream.gram else checked
+    checked = _checked(stream, digest, settings, backend)
+    return _with_factor(checked, stream.gram, backend) if checked and stream.gram else checked
 
 
-def _checked(stream: Stream, digest: Digest, settings: Settings) -> Stream | None:
+def _checked(stream: Stream, digest: Digest, settings: Settings, backend: Backend) -> Stream | None:
     goal, live = _goal(stream, settings), np.flatnonzero(digest.noise)
-    gram = digest.matrix if len(live) == stream.width else digest.matrix[np.ix_(live, live)]
+    gram, places = digest.matrix, backend.asarray(live)
+    gram = gram if len(live) == stream.width else gram[places[:, None], places]
+    diagonal = backend.xp.arange(len(live))
     # Rounding under half of what the results' own type counts as noise does no harm.
     harmless = (2 * EPS[goal.dtype]) ** 2 * digest.squares * (not goal.whiten)
     for headroom in (_HEADROOM, 1.0):
         slack = gram * (_SHARE_OF_TOL * goal.tol)
-        slack.flat[:: len(live) + 1] += (harmless - headroom * digest.noise)[live]
-        if _host(stream).cholesky(slack) is not None:
+        slack[diagonal, diagonal] += backend.asarray((harmless - headroom * digest.noise)[live])
+        if not len(live) or backend.cholesky(slack) is not None:
             cleared = headroom * digest.noise if digest.unit is None else None
             return stream._replace(gram=digest, cleared=cleared)
     return None
 
 
 @np.errstate(all="ignore")
-def _with_factor(stream: Stream, digest: Digest) -> Stream:
-    factors, backend = list(stream.factors), _host(stream)
-    digest = digest.as_factor(backend)
+def _with_factor(stream: Stream, digest: Digest, backend: Backend) -> Stream:
+    factors, digest = list(stream.factors), digest.as_factor(backend)
     while factors and factors[-1].depth <= digest.depth:
         digest = factors.pop().merged(digest, backend)
     return stream._replace(factors=(*factors, digest))

@@ -9,12 +9,13 @@ as a QR of the rows.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from longaxis.backends.base import Backend
 from longaxis.backends.factorisations import graded_factor
+from longaxis.backends.libraries import to_host
 from longaxis.dtypes import EPS64, Host, two_sum
 from longaxis.matrix.survey import RESCALE
 
@@ -28,7 +29,8 @@ class Digest(NamedTuple):
     """What float64 leaves of the mean. Without it, δ is lost at large offsets."""
     unit: Host | None
     """Powers of two that keep the squares of extreme columns in range."""
-    matrix: Host
+    matrix: Any
+    """On the host, or in a running stream on the card of its latest batch."""
     is_gram: bool
     noise: Host
     """The rounding that Gram matrices have left on each column, accumulated."""
@@ -40,48 +42,53 @@ class Digest(NamedTuple):
     @property
     def squares(self) -> Host:
         if self.is_gram:
-            return np.maximum(np.diagonal(self.matrix), 0.0)
-        return np.einsum("ij,ij->j", self.matrix, self.matrix)
+            return np.maximum(to_host(self.matrix.diagonal()), 0.0)
+        if isinstance(self.matrix, np.ndarray):
+            return np.einsum("ij,ij->j", self.matrix, self.matrix)
+        return to_host((self.matrix * self.matrix).sum(axis=0))
+
+    def on(self, backend: Backend) -> Digest:
+        return self._replace(matrix=backend.asarray(self.matrix))
 
     def as_factor(self, backend: Backend) -> Digest:
         if not self.is_gram:
             return self
-        factor, rounding = graded_factor(backend, self.matrix)
+        factor, rounding = graded_factor(backend, backend.asarray(self.matrix))
         noise = self.noise + rounding * self.squares
-        return self._replace(matrix=backend.to_host(factor), is_gram=False, noise=noise)
+        return self._replace(matrix=backend.keep(factor), is_gram=False, noise=noise)
 
     def merged(self, other: Digest, backend: Backend) -> Digest:
         """Both must be Gram matrices, or both factors."""
         heavy, light = (self, other) if self.weight >= other.weight else (other, self)
-        weight = heavy.weight + light.weight
+        heavy, light, weight = heavy.on(backend), light.on(backend), heavy.weight + light.weight
         # Halved, because the difference of two finite means can overflow.
         half = (light.mean / 2 - heavy.mean / 2) + (light.mean_low - heavy.mean_low) / 2
         mean, low = two_sum(heavy.mean, heavy.mean_low + half * (2 * light.weight / weight))
         unit = _common_unit(heavy, light, half)
-        heavy, light = heavy._in(unit), light._in(unit)
+        heavy, light = heavy._in(unit, backend), light._in(unit, backend)
         between = half if unit is None else half * unit
-        between = between * (2 * math.sqrt(heavy.weight / weight * light.weight))
+        row = backend.asarray(between * (2 * math.sqrt(heavy.weight / weight * light.weight)))
         noise = heavy.noise + light.noise
         if self.is_gram:
-            matrix = np.outer(between, between)
+            matrix = row[:, None] * row
             matrix += light.matrix
             matrix += heavy.matrix
-            noise += EPS64 * np.abs(np.diagonal(matrix))
+            noise += EPS64 * np.abs(backend.diagonal(matrix))
         else:
-            stacked = np.vstack([heavy.matrix, light.matrix, between])
-            matrix = backend.to_host(backend.triangle(stacked))
-        rounding = max(self.rounding, other.rounding)
+            matrix = backend.triangle(backend.xp.concat([heavy.matrix, light.matrix, row[None, :]]))
+        kept, rounding = backend.keep(matrix), max(self.rounding, other.rounding)
         depth = 0 if self.is_gram else max(self.depth, other.depth) + 1
-        return Digest(weight, mean, low, unit, matrix, self.is_gram, noise, rounding, depth)
+        return Digest(weight, mean, low, unit, kept, self.is_gram, noise, rounding, depth)
 
-    def _in(self, unit: Host | None) -> Digest:
+    def _in(self, unit: Host | None, backend: Backend) -> Digest:
         if unit is None and self.unit is None:
             return self
         ratio = (1.0 if unit is None else unit) / (1.0 if self.unit is None else self.unit)
         ratio = np.where(self.squares > 0, ratio, 0.0)
-        matrix = self.matrix * ratio
+        factors = backend.asarray(ratio)
+        matrix = self.matrix * factors
         if self.is_gram:
-            matrix *= ratio[:, None]
+            matrix *= factors[:, None]
         return self._replace(unit=unit, matrix=matrix, noise=self.noise * ratio * ratio)
 
 

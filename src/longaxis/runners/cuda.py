@@ -6,8 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from longaxis.backends.cuda import CudaBackend
+from longaxis.backends.cuda import CudaBackend, kernel
+from longaxis.dtypes import Array
 from longaxis.errors import DeviceError
+from longaxis.runners.job import Blocks
 from longaxis.runners.runner import Resources, Runner, Uploader
 from longaxis.runners.staging import StagedUploader
 
@@ -15,12 +17,13 @@ from longaxis.runners.staging import StagedUploader
 class CudaRunner(Runner):
     backend: CudaBackend
     block_bytes = 2**28
+    """For host data, which should overlap its copies with the work, and pin little memory."""
+    resident_factor = 4
+    """Data on the card has only launches to save, by longer blocks."""
 
     def __init__(self, backend: CudaBackend, resources: Resources) -> None:
         super().__init__(backend, resources)
         self._uploaders: list[StagedUploader] = []
-        # A pass holds several blocks at once, beside any data that is kept on the card.
-        self.block_bytes = max(1, min(self.block_bytes, self.budget // 16))
 
     def __enter__(self) -> Self:
         # CuPy computes and allocates on the current device, whatever `device=` says.
@@ -49,6 +52,14 @@ class CudaRunner(Runner):
     def uploader(self, shape: tuple[int, int]) -> Uploader:
         self._uploaders.append(StagedUploader(self.backend, shape, self.budget))
         return self._uploaders[-1]
+
+    def _probe(self, results: Array) -> Any:
+        return kernel.column_sums(self.backend.cupy, results[:, -1:])[0]
+
+    def _block_bytes(self, table: Blocks) -> int:
+        wanted = self.block_bytes * (1 if table.origin.on_host else self.resident_factor)
+        # A pass holds several blocks at once, beside any data that is kept on the card.
+        return max(1, min(wanted, self.budget // 16))
 
     def _capacity(self) -> int:
         """What is free as the call begins. The driver counts CuPy's cache as used."""

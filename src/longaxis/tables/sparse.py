@@ -18,6 +18,7 @@ import numpy as np
 import scipy.sparse
 
 from longaxis.backends.blocks import Block
+from longaxis.backends.cuda.sparse import LONGEST_SUM
 from longaxis.backends.libraries import adopt, to_host
 from longaxis.dtypes import F64, Array, DType, Host, Stored, stored_as
 from longaxis.errors import DeviceError
@@ -29,8 +30,6 @@ from longaxis.tables.table import Costs, Request, Sample, Table
 NEARLY_FULL = 3.0
 """A column whose mean² is this many times its variance is at least three quarters full."""
 _LARGEST_SAMPLE = 2**20
-_LONGEST_BLOCK = 2**14
-"""A sparse product adds up a block's column in one running sum."""
 
 
 def is_sparse(data: Any) -> bool:
@@ -64,7 +63,7 @@ class _Lines(NamedTuple):
 
 
 class SparseTable(Table):
-    thin_rounding = _LONGEST_BLOCK / 512
+    thin_rounding = LONGEST_SUM / 512
     shifts_freely = False
 
     def __init__(self, matrix: Any, runner: Runner, stored: Stored) -> None:
@@ -103,14 +102,16 @@ class SparseTable(Table):
         if total <= width or rows * width > _LARGEST_SAMPLE:
             return None
         chosen = slice(0, min(rows, total))
-        return Sample(to_host(self._slice(0, chosen, F64).toarray()), chosen)
+        return Sample(to_host(self.backend.densify(self._slice(0, chosen, F64))), chosen)
 
     def line_bytes(self, job: Pass) -> float:
         if self._densifies(job):
             return super().line_bytes(job)
-        return (
-            12 * self._entries / self.shape[job.axis] + 8 * job.vectors * (job.form == "thin") + 8
-        )
+        entries, results = self._entries / self.shape[job.axis], job.vectors * (job.form == "thin")
+        if self.backend.on_host:
+            return 12 * entries + 8 * results + 8
+        # A card also holds new indices, and a result for each slab of a block.
+        return 20 * entries + 8 * results * (1 + self.shape[1 - job.axis] / LONGEST_SUM) + 8
 
     def fuses(self, job: Pass) -> bool:
         # Only the Gram kernel keeps its running sums short by itself.
@@ -118,14 +119,16 @@ class SparseTable(Table):
         return is_plain and self.backend.fuses(self._matrix.dtype, job.centring)
 
     def spans(self, job: Pass, length: int, workers: int) -> Sequence[slice]:
+        # SciPy adds up a block's column in one running sum. A card cuts its blocks into slabs.
+        longest = LONGEST_SUM if self.backend.on_host else self.shape[job.axis]
         if self._densifies(job):
-            return super().spans(job, min(length, _LONGEST_BLOCK), workers)
+            return super().spans(job, min(length, longest), workers)
         # Every block returns a dense result, which must cost less than the block's entries.
         total, line = self.shape[job.axis], self.line_bytes(job)
         repaid = 12 * self.shape[1 - job.axis] * max(job.vectors, 32) / line
         length = max(length, int(min(repaid, self.runner.budget / (16 * workers * line))))
         is_long = job.form == "gram" and self.backend.fuses(F64, job.centring)
-        count = len(super().spans(job, length if is_long else min(length, _LONGEST_BLOCK), workers))
+        count = len(super().spans(job, length if is_long else min(length, longest), workers))
         # Blocks of equal work: halfway between equal lengths and equal entries.
         marks = np.linspace(0, total, min(total, 64 * count) + 1).astype(np.int64)
         work = self._lines(job.axis).starts[marks] + marks * (1 + self._entries / total / 8)
@@ -144,7 +147,7 @@ class SparseTable(Table):
         raw = self._slice(job.axis, span, None if backend.on_host else exact)
         raw = raw.T if job.axis else raw
         if self._densifies(job):
-            return backend.block(raw.toarray(), centring, job.dtype)
+            return backend.block(backend.densify(raw), centring, job.dtype)
         return backend.sparse_block(raw, centring, job.dtype)
 
     def _gram_costs(self, axis: int) -> tuple[float, float]:
@@ -183,13 +186,13 @@ class SparseTable(Table):
         entries = slice(int(starts[span.start]), int(starts[span.stop]))
         values = backend.asarray(_detached(data[entries]))
         pointers = (starts[span.start : span.stop + 1] - entries.start).astype(indices.dtype)
-        return backend.sparse.csr_matrix(
+        return backend.csr(
             (
                 values if dtype is None else backend.astype(values, dtype),
                 backend.asarray(_detached(indices[entries])),
                 backend.asarray(pointers),
             ),
-            shape=(span.stop - span.start, self.shape[1 - axis]),
+            (span.stop - span.start, self.shape[1 - axis]),
         )
 
 

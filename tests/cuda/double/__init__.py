@@ -5,6 +5,7 @@ The real array_api_compat.cupy is imported on top of it, so its wrappers run too
 
 import sys
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -13,13 +14,14 @@ import array_api_compat
 import numpy as np
 from array_api_compat.common import _helpers
 
-from tests.cuda.double import arrays, linalg, machine, sparse
+from tests.cuda.double import arrays, cublas, extras, linalg, machine, raw, sparse
 
 _AS_IN_NUMPY = """dtype bool_ intp int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64
     complex64 complex128 finfo iinfo isdtype broadcast_shapes"""
 _VIEWS = """reshape swapaxes transpose flip diagonal broadcast_to"""
-_KERNELS = """abs all arange concatenate empty_like eye isfinite isinf isnan maximum nonzero ones
-ones_like     repeat round searchsorted sqrt square sum take tile where zeros zeros_like"""
+_MOVERS = """concatenate repeat take tile vstack where"""
+_KERNELS = """abs arange empty_like isfinite isinf isnan maximum ones ones_like round sqrt square
+    zeros zeros_like"""
 _IMPORTED_BY_COMPAT = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh invert left_shift max
     min power right_shift"""
 _PACKAGES = ("cupy", "cupyx", "array_api_compat.cupy")
@@ -38,22 +40,39 @@ CONTENTS = {
         **_each(_AS_IN_NUMPY, _same),
         **_each(_VIEWS, arrays.viewer),
         **_each(f"{_KERNELS} {_IMPORTED_BY_COMPAT}", arrays.kernel),
-        **_each("ndarray asarray empty matmul", _same, arrays),
+        **_each(_MOVERS, arrays.mover),
+        **_each("eye searchsorted", partial(arrays.kernel, launches=2)),
+        **_each("all sum", arrays.reduction),
+        **_each("ndarray asarray ascontiguousarray empty matmul", _same, arrays),
+        **_each("copyto nonzero", _same, extras),
+        "RawKernel": raw.RawKernel,
+        "__version__": "double",
         "get_default_memory_pool": machine.MemoryPool,
     },
+    "cupy.cublas": _each("gemm syrk", _same, cublas),
+    "cupy.random": {"default_rng": extras.Generator},
     "cupy.linalg": {
-        **_each("norm lstsq", arrays.kernel, np.linalg),
+        **_each("norm lstsq", partial(arrays.kernel, launches=3), np.linalg),
         **{n: linalg.factorisation(n) for n in ("cholesky", "eigh", "inv", "qr", "solve", "svd")},
     },
     "cupy.fft": {},
-    "cupy.cuda": _each("Device Event Stream get_current_stream", _same, machine),
+    "cupy.cuda": {
+        **_each("Device Event Stream get_current_stream", _same, machine),
+        "is_available": lambda: machine.now.has_driver,
+    },
     "cupy.cuda.device": {"Device": machine.Device},
     "cupy.cuda.memory": {"OutOfMemoryError": machine.OutOfMemoryError},
     "cupy.cuda.runtime": {
         "CUDARuntimeError": machine.CUDARuntimeError,
         "getDeviceCount": machine.device_count,
+        **extras.RUNTIME,
     },
-    "cupyx": {"empty_pinned": arrays.empty_pinned, "errstate": linalg.errstate},
+    "cupyx": {
+        "empty_pinned": arrays.empty_pinned,
+        "zeros_pinned": extras.zeros_pinned,
+        "errstate": linalg.errstate,
+    },
+    "cupyx.cusparse": {},
     "cupyx.scipy": {},
     "cupyx.scipy.sparse": _each("csr_matrix csc_matrix issparse", _same, sparse),
 }

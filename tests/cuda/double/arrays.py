@@ -9,9 +9,12 @@ from tests.cuda.double import machine
 from tests.cuda.double.machine import Allocation, Device, get_current_stream
 
 
-def fresh(values, order="K"):
+_SMALLEST_NORMAL = np.finfo(np.float32).tiny
+
+
+def fresh(values, order="K", copy=True):
     """A new array. As the pool may have just taken its memory back, this counts as a write."""
-    values = np.array(values, order=order)
+    values = np.array(values, order=order, copy=copy)
     numeric = values.dtype.kind in "biuf" or values.dtype.name == "bfloat16"
     if not numeric or values.itemsize > 8 or not values.dtype.isnative:
         raise ValueError(f"Unsupported dtype {values.dtype}")
@@ -31,17 +34,68 @@ def read(operand):
     return operand
 
 
-def kernel(function, order="C"):
+def flushed(values):
+    """CuPy compiles with -ftz=true, so float32 subnormals go into and out of arithmetic as 0."""
+    if isinstance(values, list | tuple):
+        return type(values)(map(flushed, values))
+    if getattr(values, "dtype", None) != np.float32:
+        return values
+    tiny = np.abs(values) < _SMALLEST_NORMAL
+    return np.where(tiny, values * 0, values) if np.any(values, where=tiny) else values
+
+
+def _arrays(things):
+    for thing in things:
+        if isinstance(thing, list | tuple):
+            yield from _arrays(thing)
+        elif isinstance(thing, ndarray):
+            yield thing
+
+
+def kernel(function, order="C", *, computes=True, launches=1):
     """A NumPy function as one that reads device arrays and gives new ones."""
+    rounded = flushed if computes else lambda values: values
 
     def run(*operands, **options):
         with np.errstate(all="ignore"):
-            result = function(*read(operands), **{k: read(v) for k, v in options.items()})
-        if isinstance(result, tuple):
-            return tuple(fresh(part, order) for part in result)
-        return fresh(result, order)
+            result = function(*rounded(read(operands)), **{k: read(v) for k, v in options.items()})
+            is_tuple = isinstance(result, tuple)
+            parts = [fresh(rounded(part), order) for part in (result if is_tuple else [result])]
+        machine.now.launch(*_arrays([operands, parts]), launches=launches)
+        return tuple(parts) if is_tuple else parts[0]
 
     return run
+
+
+def mover(function, order="C"):
+    """A kernel that only moves entries, and so keeps their bits."""
+    return kernel(function, order, computes=False)
+
+
+def reduction(function):
+    """CUB takes a contiguous axis, in two launches. Else there is a thread block for 32 results."""
+
+    def run(array, axis=None, **options):
+        flags, last = array.flags, array.ndim - 1
+        is_cub = flags.forc if axis is None else flags.c_contiguous and axis in (last, -1)
+        is_cub |= flags.f_contiguous and axis == 0
+        if machine.now.dry and axis == 0:
+            machine.now.launch(array[1:], launches=0)
+            array = array[:1]
+        result = kernel(function, launches=1 + is_cub)(array, axis=axis, **options)
+        if not is_cub:
+            blocks = max(1, -(-result.size // 32))
+            machine.now.crowding = max(machine.now.crowding, array.size // blocks)
+        return result
+
+    return run
+
+
+def hidden_copy(values, dtype=None):
+    """The memory for a copy that CuPy makes unasked."""
+    nbytes = values.size * np.dtype(dtype or values.dtype).itemsize
+    machine.now.work.update(bytes=values.nbytes + nbytes, launches=1)
+    return Allocation(nbytes)
 
 
 def viewer(function):
@@ -51,7 +105,7 @@ def viewer(function):
         result = function(array._values, *arguments, **options)
         if result.size == 0 or np.may_share_memory(result, array._values):
             return ndarray(result, array._memory)
-        read(array)
+        machine.now.launch(read(array), result)
         return fresh(result, "C")
 
     return run
@@ -63,14 +117,20 @@ def matmul(a, b):
     dtype = np.result_type(left, right)
     # CuPy copies what cuBLAS cannot read, and for a stack all that is not in C order.
     copies = [
-        Allocation(x.size * dtype.itemsize)
+        hidden_copy(x, dtype)
         for x in (left, right)
         if x.dtype != dtype or not (x.flags.c_contiguous or (x.flags.f_contiguous and not stacked))
     ]
     if machine.now.tf32 and dtype == np.float32 and not stacked:
         left, right = (_ten_bits(x) for x in (left, right))
-    with np.errstate(all="ignore"):
-        product = fresh(left @ right, "C")
+    if machine.now.dry:
+        product = empty((*left.shape[:-1], right.shape[-1]), dtype)
+    else:
+        # The cast to a common type is a kernel of CuPy's. cuBLAS keeps subnormals.
+        left, right = (x if x.dtype == dtype else flushed(x) for x in (left, right))
+        with np.errstate(all="ignore"):
+            product = fresh(left @ right, "C")
+    machine.now.launch(left, right, product, flops=2 * product.size * left.shape[-1])
     copies.clear()
     return product
 
@@ -115,18 +175,24 @@ class ndarray:
     def __getitem__(self, index):
         parts = index if isinstance(index, tuple) else (index,)
         if any(isinstance(part, ndarray | np.ndarray) for part in parts):
-            return kernel(operator.getitem)(self, index)
+            return mover(operator.getitem)(self, index)
         if not any(part is ... for part in parts):
             parts = (*parts, ...)
         return ndarray(self._values[parts], self._memory)
 
     def __setitem__(self, index, value):
-        self._touch(writes=True)[read(index)] = read(value)
+        target, index, value = self._touch(writes=True), read(index), read(value)
+        is_cast = getattr(value, "dtype", self.dtype) != self.dtype
+        target[index] = flushed(flushed(value).astype(self.dtype)) if is_cast else value
+        machine.now.launch(np.asarray(value), target[index])
 
     __matmul__ = matmul
     reshape = viewer(np.ndarray.reshape)
     view = viewer(np.ndarray.view)
-    copy = kernel(np.copy)
+    diagonal = viewer(np.ndarray.diagonal)
+    copy = mover(np.copy)
+    sum = reduction(np.sum)
+    mean = reduction(np.mean)
     T = property(viewer(np.transpose))
 
     @property
@@ -136,12 +202,15 @@ class ndarray:
     def astype(self, dtype, copy=True):
         if not copy and self.dtype == dtype:
             return self
-        return kernel(np.ndarray.astype, "K")(self, dtype)
+        return kernel(np.ndarray.astype, "K", computes=self.dtype != dtype)(self, dtype)
 
     def get(self, order="C"):
         stream = get_current_stream()
         with self.device:
             values = self._touch(writes=False, stream=stream).copy(order)
+            if not self.flags.forc:
+                hidden_copy(values)
+        machine.now.launch(values)
         stream.synchronize()
         machine.now.downloaded += values.nbytes
         return values
@@ -163,13 +232,15 @@ class ndarray:
 def _in_place(function):
     def run(self, other):
         with np.errstate(all="ignore"):
-            function(self._touch(writes=True), read(other))
+            values = self._touch(writes=True)
+            values[...] = flushed(function(flushed(values), flushed(read(other))))
+        machine.now.launch(*_arrays([self, self, other]))
         return self
 
     return run
 
 
-for _name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "flags"):
+for _name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "flags", "strides"):
     setattr(ndarray, _name, property(operator.attrgetter(f"_values.{_name}")))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "invert"):
     setattr(ndarray, f"__{_name}__", kernel(getattr(np.ndarray, f"__{_name}__")))
@@ -188,11 +259,16 @@ def empty_pinned(shape, dtype=float):
     return np.empty(shape, dtype).view(Pinned)
 
 
-def empty(shape, dtype=float):
-    """Full of NaN, so that reading it shows."""
-    values = np.empty(shape, dtype)
-    values.reshape(-1).view(np.uint8)[:] = 255
-    return fresh(values)
+def empty(shape, dtype=float, order="C"):
+    """Full of NaN, so that reading it shows. In a dry run its pages are never touched."""
+    values = np.zeros(shape, dtype, order)
+    if not machine.now.dry:
+        values.reshape(-1, order=order).view(np.uint8)[:] = 255
+    return fresh(values, copy=False)
+
+
+def ascontiguousarray(a):
+    return a if a.flags.c_contiguous else a.copy()
 
 
 def asarray(a, dtype=None):
@@ -202,4 +278,5 @@ def asarray(a, dtype=None):
         return a.astype(dtype or a.dtype, copy=False)
     values = np.asarray(a, dtype)
     machine.now.uploaded += values.nbytes
+    machine.now.launch(values)
     return fresh(values.astype(values.dtype.newbyteorder("=")), "A")

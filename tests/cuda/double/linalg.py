@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from tests.cuda.double import machine
-from tests.cuda.double.arrays import kernel
-from tests.cuda.double.machine import Allocation, get_current_stream
+from tests.cuda.double.arrays import hidden_copy, mover
+from tests.cuda.double.machine import get_current_stream
 
 
 @contextmanager
@@ -25,7 +25,8 @@ def factorisation(name):
     def run(matrix, *others, **options):
         if matrix.dtype not in (np.float32, np.float64):
             raise TypeError(f"array type {matrix.dtype} is unsupported in linalg")
-        Allocation(matrix.nbytes)
+        machine.now.require("cusolver")
+        hidden_copy(matrix)
         fault = machine.now.faults.get(name) if np.isfinite(matrix).all() else "nan"
         rubbish = np.eye(*matrix.shape, dtype=matrix.dtype)
         try:
@@ -40,4 +41,4 @@ def factorisation(name):
             (result[-1] if isinstance(result, tuple) else result)[...] = np.nan
         return result
 
-    return kernel(run)
+    return mover(run)

@@ -5,6 +5,7 @@ Two accesses to the same memory that no clock orders are a race, whatever they h
 """
 
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,6 +31,7 @@ class Card:
     used: int = 0
     peak: int = 0
     operations: int = 0
+    float64_ratio: int = 2
 
 
 class _PerThread(threading.local):
@@ -41,7 +43,19 @@ class _PerThread(threading.local):
 class Machine:
     cards: list = field(default_factory=lambda: [Card(), Card()])
     has_driver: bool = True
+    missing: str = ""
+    """The name of a CUDA library that is not installed."""
     tf32: bool = False
+    dry: bool = False
+    """Whether products, sums and raw kernels are only counted, and leave their results unset."""
+    work: Counter = field(default_factory=Counter)
+    """Bytes read and written on the cards, flops of products, launches, and waits of the host.
+
+    Each operand counts once, as if caches were perfect. A launch is a kernel, a copy or a call of
+    a library, whatever that launches itself. The copies that CuPy makes unasked count too.
+    """
+    crowding: int = 0
+    """The most entries that one thread block of a CuPy reduction has had to add up."""
     faults: dict = field(default_factory=dict)
     """Per factorisation: "status" to fail with finite rubbish, "nan" to claim success with NaN."""
     staged: list = field(default_factory=list)
@@ -50,15 +64,21 @@ class Machine:
     """Bytes sent from ordinary memory."""
     downloaded: int = 0
     pinned_buffers: int = 0
-    waits: int = 0
     finished: dict = field(default_factory=dict)
     """The clock of what the host has waited for."""
     in_flight: list = field(default_factory=list)
     default_streams: dict = field(default_factory=dict)
     thread: _PerThread = field(default_factory=_PerThread)
 
+    def launch(self, *arrays, flops=0, launches=1):
+        self.work.update(bytes=sum(a.nbytes for a in arrays), flops=flops, launches=launches)
+
+    def require(self, library):
+        if self.missing == library:
+            raise RuntimeError(f"CuPy failed to load {library}")
+
     def wait_for(self, clock):
-        self.waits += 1
+        self.work["waits"] += 1
         for _, _, source, sent in self.in_flight:
             if source.tobytes() != sent:
                 raise RaceError("a pinned buffer changed while its copy was in flight")
@@ -69,6 +89,7 @@ class Machine:
         if any(np.may_share_memory(source, copy[2]) for copy in self.in_flight):
             raise RaceError("a pinned buffer was refilled while its copy was in flight")
         self.in_flight.append((stream, stream.clock[stream], source, source.tobytes()))
+        self.launch(source)
         self.staged.append((source.dtype, source.nbytes))
 
     def require_idle(self):
@@ -119,6 +140,10 @@ class Device:
 
     def __reduce__(self):
         raise TypeError("a pickle of a CuPy object would need CuPy to load")
+
+    @property
+    def attributes(self):
+        return {"SingleToDoublePrecisionPerfRatio": now.cards[self.id].float64_ratio}
 
     @property
     def mem_info(self):
@@ -177,6 +202,9 @@ class Event:
 
 
 class MemoryPool:
+    def free_all_blocks(self):
+        pass
+
     def free_bytes(self):
         return 0
 

@@ -1,0 +1,130 @@
+"""Dense blocks on a card. One kernel centres, converts and sums them, and cuBLAS multiplies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from longaxis.backends.blocks import Block
+from longaxis.backends.centring import Centring
+from longaxis.backends.cuda import kernel
+from longaxis.dtypes import F64, Array, DType, Parts
+
+if TYPE_CHECKING:
+    from longaxis.backends.cuda.backend import CudaBackend
+
+_PLAIN = Centring()
+
+
+class CudaBlock(Block):
+    """Raw rows, with what is still to be done to them."""
+
+    backend: CudaBackend
+
+    def __init__(
+        self,
+        backend: CudaBackend,
+        raw: Any,
+        dtype: DType,
+        centring: Centring = _PLAIN,
+        roots: Array | None = None,
+    ) -> None:
+        """`roots` are for rows that carry their weights already."""
+        self.backend, self.raw, self.dtype, self.centring = backend, raw, dtype, centring
+        self.roots = backend.vector(roots if centring.roots is None else centring.roots[:], dtype)
+
+    @cached_property
+    def array(self) -> Any:
+        return self._read(0)[0]
+
+    def transposed(self) -> Block:
+        return _Transposed(self)
+
+    def mapped(self, function: Callable[[Any], Array]) -> Block:
+        # In float64, or a column of float32 subnormals would pass for a constant one.
+        entries = self.backend.astype(function(self._as(F64).array), F64)
+        return CudaBlock(self.backend, entries, F64)
+
+    def sums(self) -> Array:
+        return self._read(1, keeps=False)[1][0]
+
+    def moments(self) -> Parts:
+        totals = self._read(2, keeps=False)[1]
+        return totals[0], totals[1]
+
+    def gram(self, *, sums: bool) -> Parts:
+        centred, totals = self._read(int(sums))
+        square = self.backend.cross(centred, centred)
+        return (square, totals[0]) if sums else (square,)
+
+    def exact_gram(self, *, sums: bool) -> Parts:
+        if not self.backend.has_fast_float64:
+            return super().exact_gram(sums=sums)
+        # No sum of products of bytes outgrows a float64.
+        return self.long_gram(len(self.raw), sums=sums)
+
+    def long_gram(self, longest: int, *, sums: bool) -> Parts:
+        """As `gram`, in float64 running sums of up to this many terms."""
+        backend, (rows, width) = self.backend, self.raw.shape
+        square, total = backend.zeros((width, width)), backend.zeros((width,))
+        for start in range(0, rows, longest):
+            centred, totals = self._as(F64, slice(start, start + longest))._read(int(sums))
+            backend.add_square(centred, square)
+            if sums:
+                total += totals[0]
+            # Before the next is made.
+            del centred
+        square = backend.mirrored(square)
+        return (square, total) if sums else (square,)
+
+    def times(self, basis: Array, offset: Array | None = None) -> Block:
+        projected = super().times(basis, offset).dense()
+        return CudaBlock(self.backend, projected, projected.dtype, roots=self.roots)
+
+    def affine(self, matrix: Any, bias: Array | None, out: Any) -> None:
+        if bias is None and out.dtype == self.dtype == matrix.dtype and out.flags.forc:
+            self.backend.gemm(self.array, matrix, out)
+        else:
+            self.backend.store(self._times(matrix), bias, out)
+
+    def _as(self, dtype: DType, rows: slice = slice(0, None)) -> CudaBlock:
+        """These rows of it, in another type."""
+        roots = None if self.roots is None else self.roots[rows]
+        return CudaBlock(self.backend, self.raw[rows], dtype, self.centring.part(0, rows), roots)
+
+    def _read(self, powers: int, *, keeps: bool = True) -> tuple[Any, Any]:
+        """Y in a layout that cuBLAS reads, if it `keeps` that, and the sums of its powers."""
+        backend, raw, dtype, centring = self.backend, self.raw, self.dtype, self.centring
+        is_ready = centring.is_plain and raw.dtype == dtype and raw.flags.forc
+        if is_ready and not powers:
+            return raw, None
+        steps = kernel.Steps(
+            backend.vector(centring.shift, kernel.exact_type(raw.dtype, dtype)),
+            backend.vector(centring.up, dtype),
+            None if centring.roots is None else self.roots,
+            self.roots,
+        )
+        out = backend.empty_like(raw, dtype) if keeps and not is_ready else None
+        totals = kernel.centre(backend.cupy, raw, dtype, steps, out, powers)
+        return raw if is_ready else out, totals
+
+
+class _Transposed(CudaBlock):
+    """It is centred only if it is used as it is, since some passes just turn it back."""
+
+    def __init__(self, block: CudaBlock) -> None:
+        self.backend, self.dtype, self.centring, self.roots = (
+            block.backend,
+            block.dtype,
+            _PLAIN,
+            None,
+        )
+        self._block = block
+
+    @cached_property
+    def raw(self) -> Any:
+        return self._block.array.T
+
+    def transposed(self) -> Block:
+        return self._block

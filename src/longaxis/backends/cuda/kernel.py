@@ -1,0 +1,102 @@
+"""Compiling and launching centre.cu."""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from longaxis.dtypes import F64, Array, DType, stored_as
+
+C_TYPES = {
+    "bool": "bool",
+    "int8": "signed char",
+    "uint8": "unsigned char",
+    "int16": "short",
+    "uint16": "unsigned short",
+    "int32": "int",
+    "uint32": "unsigned",
+    "int64": "long long",
+    "uint64": "unsigned long long",
+    "float16": "Half",
+    "float32": "float",
+    "float64": "double",
+}
+_BLOCK_THREADS, _WARP = 256, 32
+_ENOUGH_THREADS = 2**18
+_SHORTEST_RUN, _LONGEST_RUN = 16, 256
+"""A run is one running sum, and 256 squares of bytes stay exact in float32."""
+_FEW_RUNS = 1024
+"""CuPy adds up columns on one thread block for every 32 of them, however many rows there are."""
+_NULL = np.uint64(0)
+
+
+class Steps(NamedTuple):
+    """y = (x − shift) · up · roots, with vectors on the card. None does nothing."""
+
+    shift: Array | None = None
+    """In the `exact_type`."""
+    up: Array | None = None
+    roots: Array | None = None
+    weights: Array | None = None
+    """For the column sums alone."""
+
+
+def exact_type(raw: DType, work: DType) -> DType:
+    """The type in which a shift is subtracted."""
+    return work if stored_as(raw).fits_float32 else F64
+
+
+def source(raw: DType, work: DType) -> str:
+    types = {"Raw": raw, "Exact": exact_type(raw, work), "Work": work}
+    names = "".join(f"#define {name} {C_TYPES[dtype.name]}\n" for name, dtype in types.items())
+    return names + Path(__file__).with_name("centre.cu").read_text(encoding="ascii")
+
+
+@cache
+def _compiled(cupy: Any, raw: DType, work: DType) -> Any:
+    return cupy.RawKernel(source(raw, work), "centre")
+
+
+def is_by_columns(matrix: Any) -> bool:
+    return bool(abs(matrix.strides[0]) < abs(matrix.strides[1]))
+
+
+def centre(cupy: Any, x: Any, work: DType, steps: Steps, y: Any = None, powers: int = 0) -> Any:
+    """Fills y, if given. Returns that many float64 rows: the column sums, and those of squares."""
+    (rows, columns), by_columns = x.shape, is_by_columns(x)
+    if not x.size:
+        return cupy.zeros((powers, columns))
+    length = min(max(x.size // _ENOUGH_THREADS, _SHORTEST_RUN), _LONGEST_RUN)
+    runs = max(-(-rows // length), min(rows, _WARP) if by_columns else 1)
+    totals = cupy.empty((runs, powers * columns), F64) if powers else None
+    # A kernel sees no strides but those that it is told.
+    vectors = [v if v is None else cupy.ascontiguousarray(v) for v in steps]
+    arguments = (*_strided(x), *_strided(y), *vectors, totals, powers, rows, columns, runs)
+    _compiled(cupy, x.dtype, work)(
+        (-(-runs * columns // _BLOCK_THREADS),),
+        (_BLOCK_THREADS,),
+        tuple(map(_argument, (*arguments, by_columns))),
+    )
+    return None if totals is None else column_sums(cupy, totals).reshape(powers, columns)
+
+
+def column_sums(cupy: Any, matrix: Any) -> Any:
+    """In float64 throughout."""
+    if len(matrix) > _FEW_RUNS:
+        return centre(cupy, matrix, F64, Steps(), powers=1)[0]
+    return cupy.sum(matrix, axis=0, dtype=F64)
+
+
+def _strided(matrix: Any) -> tuple[Any, ...]:
+    if matrix is None:
+        return None, 0, 0
+    return matrix, *(stride // matrix.itemsize for stride in matrix.strides)
+
+
+def _argument(value: Any) -> Any:
+    if value is None:
+        return _NULL
+    return np.int64(value) if isinstance(value, int) else value
