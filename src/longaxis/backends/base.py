@@ -88,6 +88,10 @@ class Backend:
     def to_host(self, array: Array) -> Host:
         return to_host(array)
 
+    def gather(self, *arrays: Array) -> list[Host]:
+        """Several float64 arrays on the host, for one wait."""
+        return [self.to_host(array) for array in arrays]
+
     def keep(self, array: Array) -> Any:
         """As a NumPy or CuPy array that later calls may read, from any thread or stream."""
         return self.to_host(array)

@@ -8,7 +8,7 @@ so the residual of a Ritz vector Q y is B times the last rows of y.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,14 +38,13 @@ class Lanczos:
         self.size, self.panel = size, min(panel, size)
         self.restarted = False
         self._reach = 0
+        self.dimension = 0
         self.projected = np.zeros((0, 0))
+        """As of the latest call of `ritz`, since a card would have to wait for it."""
+        self._overlaps: list[Array] = []
         self._rows = backend.empty((0, size))
         self._next = orthonormalise(backend, random_panel(backend, rng, size, self.panel), rng)
-        self._coupling: Array = np.zeros((0, 0))
-
-    @property
-    def dimension(self) -> int:
-        return len(self.projected)
+        self._coupling: Any = np.zeros((0, 0))
 
     @property
     def basis(self) -> Array:
@@ -64,16 +63,12 @@ class Lanczos:
         # In exact arithmetic the image meets only this panel and the one before.
         near = self._rows[self._reach : new, :]
         overlap = backend.matmul(near, image)
-        column = backend.to_host(overlap)
-        projected = np.zeros((new, new))
-        projected[:old, :old] = self.projected
-        projected[self._reach :, old:], projected[old:, self._reach :] = column, column.T
-        projected[old:, old:] = (column[old - new :] + column[old - new :].T) / 2
-        self.projected, self._reach = projected, old
+        self._overlaps.append(overlap)
+        self.dimension, self._reach = new, old
 
         room = self.size - new
         if room == 0:
-            self._coupling = np.zeros((0, new - old))
+            self._coupling = backend.zeros((0, new - old))
             return
         rest = image - backend.matmul(near.T, overlap)
         # The last panel is whatever is left of the space.
@@ -84,11 +79,13 @@ class Lanczos:
 
     def ritz(self, count: int | None = None) -> Ritz:
         """With at least `count` of the vectors, or with None all."""
-        backend = self._backend
-        squares, leading = backend.spectrum(backend.asarray(self.projected), count)
-        coordinates = backend.to_host(leading(min(count or self.dimension, self.dimension)))
-        coupling = backend.to_host(self._coupling)
-        residuals = coupling @ coordinates[self.dimension - coupling.shape[1] :]
+        if self._overlaps:
+            self._coupling, *columns = self._backend.gather(self._coupling, *self._overlaps)
+            self._extend(columns)
+        small, projected = self._backend.factoriser(self.projected)
+        squares, leading = small.spectrum(small.asarray(projected), count)
+        coordinates = small.to_host(leading(min(count or self.dimension, self.dimension)))
+        residuals = self._coupling @ coordinates[self.dimension - self._coupling.shape[1] :]
         return Ritz(np.maximum(squares, 0.0), coordinates, np.linalg.norm(residuals, axis=0))
 
     def vectors(self, ritz: Ritz, count: int) -> Array:
@@ -98,4 +95,16 @@ class Lanczos:
         """Shrink the basis to the leading Ritz vectors. The next panel stays as it is."""
         self._rows[:keep, :] = self.vectors(ritz, keep).T
         self.projected = np.diag(ritz.squares[:keep])
-        self.restarted, self._reach = True, 0
+        self.restarted, self._reach, self.dimension = True, 0, len(self.projected)
+
+    def _extend(self, columns: list[Host]) -> None:
+        """T, by a block column and its mirror image for each step since the last time."""
+        old = len(self.projected)
+        projected = np.pad(self.projected, (0, self.dimension - old))
+        for column in columns:
+            new = old + column.shape[1]
+            near, own = slice(new - len(column), new), slice(old, new)
+            projected[near, own], projected[own, near] = column, column.T
+            projected[own, own] = (column[old - new :] + column[old - new :].T) / 2
+            old = new
+        self.projected, self._overlaps = projected, []
