@@ -151,16 +151,48 @@ def _torch(case, X, gpu, setting="default"):
     return Job(run, lambda parts: decomposition(*(part.cpu().numpy() for part in parts)))
 
 
-def _cuml(case, X, gpu):
-    def recipe():
-        A = _placed(X, gpu)
-        centred = A - A.mean(axis=0)
-        return _leading(inputs.array_module(gpu), centred.T @ centred, case.count)
+def _cupy(case, X, gpu, product="gemm"):
+    """cuML's recipe, without its transposed copy and without adding the mean back."""
+    import cupy.cublas
 
+    def run():
+        A = _placed(X, gpu)
+        # `mean(axis=0)` would run on one thread block for every 32 columns.
+        centred = A - cupy.ones(len(A), A.dtype) @ A / len(A)
+        if product == "gemm":
+            gram = centred.T @ centred
+        else:
+            # Without an `out` in C order it copies the data. eigh reads the lower triangle.
+            out = cupy.zeros((A.shape[1],) * 2, A.dtype)
+            gram = cupy.cublas.syrk("T", centred, out, lower=True)
+        values, axes = _leading(cupy, gram, case.count)
+        return values, axes, *([centred @ axes.T] if case.call == "fit_transform" else [])
+
+    return Job(run, lambda parts: {**decomposition(*parts), "route": "plain CuPy"})
+
+
+def _sklearn_on_torch(case, X, gpu):
+    """On CuPy arrays, its column means and variances leave most of a card idle."""
+    import torch
+
+    sklearn.set_config(array_api_dispatch=True)
+    A, (rows, width) = torch.from_dlpack(X), X.shape
+    solver = "covariance_eigh" if rows > 100 * width else "auto"
+    pca = PCA(case.components, svd_solver=solver, power_iteration_normalizer="QR", random_state=0)
+
+    def answer(_):
+        return decomposition(pca.singular_values_.cpu().numpy(), pca.components_.cpu().numpy())
+
+    return Job(partial(pca.fit_transform if case.call == "fit_transform" else pca.fit, A), answer)
+
+
+def _cuml(case, X, gpu):
     try:
         from cuml import PCA
     except ImportError:
-        return Job(recipe, lambda parts: {**decomposition(*parts), "route": "plain CuPy"})
+        return _cupy(case, X, gpu)
+    # It gets data on the card in the order that it would otherwise copy them to.
+    X = X if isinstance(X, np.ndarray) else X.T.copy().T
     job = _estimator(partial(PCA, output_type="cupy"), case, X, gpu)
     return job._replace(answer=lambda result: {**job.answer(result), "route": "cuML"})
 
@@ -205,6 +237,8 @@ CONTENDERS = {
     "torch.pca_lowrank": _torch,
     "torch.linalg.svd": partial(_torch, setting="svd"),
     "cuML or its recipe": _cuml,
+    "CuPy with syrk": partial(_cupy, product="syrk"),
+    "scikit-learn on torch": _sklearn_on_torch,
     "numpy.cov": _numpy_cov,
     "numpy.linalg.svd": _numpy_svd,
     "numpy.linalg.lstsq": _numpy_lstsq,

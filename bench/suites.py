@@ -166,8 +166,10 @@ def disk():
 
 def gpu():
     svd, upload = "torch.linalg.svd (GPU)", "upload, then longaxis (GPU)"
-    names = ("cuML or its recipe", SKLEARN, "torch.pca_lowrank", "torch.pca_lowrank thorough")
+    names = ("cuML or its recipe", "CuPy with syrk", f"{SKLEARN} on torch", SKLEARN, *OTHERS[2:])
     peers = (*(f"{name} (GPU)" for name in names), svd, "longaxis", SKLEARN)
+    images = Data(70_000, 784, on_card=True)
+    yield Case(images, 50, "fit_transform", "card", default=None, peers=peers, goal=2)
     for shape, k, seconds in (
         ((10_000_000, 128), 16, 0.010),
         ((2_000_000, 1024), 64, 0.045),

@@ -6,14 +6,14 @@ permissions:
 concurrency: gpu
 jobs:
   card:
-    # The runner needs an NVIDIA driver and the CUDA 13 libraries.
+    # The runner needs an NVIDIA driver for CUDA 13.
     runs-on: [self-hosted, linux, gpu]
     timeout-minutes: 30
     env:
       OUT: build/gpu
     steps:
       - uses: actions/checkout@v4
-      - run: python3 -m venv .venv && .venv/bin/pip install --quiet --editable '.[test,test-frameworks]'
+      - run: python3 -m venv .venv && .venv/bin/pip install --quiet --editable '.[cuda13,test,test-frameworks]'
       - run: .venv/bin/python ci/gpu
       - uses: actions/upload-artifact@v4
         if: always()

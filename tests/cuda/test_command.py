@@ -2,18 +2,63 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
 import subprocess
 import sys
+import sysconfig
+import venv
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="ci/gpu needs process groups")
 
-COMMAND = Path(__file__).parents[2] / "ci/gpu"
+ROOT = Path(__file__).parents[2]
+COMMAND = ROOT / "ci/gpu"
+LEFT_OUT = re.compile(r".*longaxis|numba|llvmlite|cupy|torch|jax|dask|distributed|tests$")
+"""What a machine with a card may lack, the CuPy that the double stands in for, and stray tests."""
+
+
+def environment_with_the_double(folder):
+    """A Python with links to this one's packages, in which `import cupy` gives the double."""
+    venv.create(folder, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    for package in Path(sysconfig.get_path("purelib")).iterdir():
+        if not LEFT_OUT.match(package.name) and package.name != "__pycache__":
+            (site / package.name).symlink_to(package)
+    start = "import tests.cuda.double as d; d.for_good = d.installed(); d.for_good.__enter__()"
+    (site / "double.pth").write_text(f"{ROOT}\n{start}\n")
+    return folder / "bin/python"
+
+
+@pytest.mark.usefixtures("machine")
+def test_a_rehearsal_of_every_step(tmp_path):
+    python, out = environment_with_the_double(tmp_path / "python"), tmp_path / "out"
+    variables = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST", "PYTHONPATH"))}
+    # The double imports SciPy before anything else can set that one.
+    variables |= {"OUT": str(out), "OMP_NUM_THREADS": "1", "SCIPY_ARRAY_API": "1"}
+    run = partial(subprocess.run, env=variables, cwd=tmp_path, capture_output=True, text=True)
+    assert "No module named 'longaxis'" in run([python, "-c", "import longaxis"]).stderr
+
+    child = run([python, COMMAND, "quick"])
+    assert child.returncode == 0, child.stdout + child.stderr
+    steps = json.loads((out / "gpu-checks-quick.json").read_text())["steps"]
+    assert steps["tests"]["counts"]["passed"] >= 3
+    assert json.loads((out / "gpu-main-job.json").read_text())["rows"]
+    assert json.loads((out / "gpu-choices.json").read_text())["rows"]
+    for case in json.loads((out / "quick.json").read_text())["cases"]:
+        for name in {"cuML or its recipe (GPU)", "CuPy with syrk (GPU)"} & set(case["contenders"]):
+            assert case["contenders"][name]["accurate"] or "steep" in case["name"]
+
+
+def test_the_card_gets_no_test_that_is_for_the_cpu():
+    files = runpy.run_path(COMMAND)["test_files"]()
+    assert {"tests/test_contract.py", "tests/cuda/test_on_card.py"} < set(files)
+    assert not [name for name in files if re.search("compiled|bench|regression|staging", name)]
 
 
 def test_it_fails_without_a_card(tmp_path):
@@ -38,7 +83,8 @@ def test_it_installs_offline_caps_each_step_and_records_the_outcomes(tmp_path, m
         """,
         "ci/__init__.py": "",
         "ci/regression.py": "import time; time.sleep(60)",
-        "bench.py": "import carried",
+        **{f"bench/{name}.py": "import carried" for name in ("__main__", "main_job", "choices")},
+        "bench/__init__.py": "",
     }
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -62,6 +108,7 @@ def test_it_installs_offline_caps_each_step_and_records_the_outcomes(tmp_path, m
     record = json.loads((tmp_path / "out/gpu-checks-all.json").read_text())
     assert record["card"]["name"] == "none"
     outcomes = {name: step["outcome"] for name, step in record["steps"].items()}
-    assert outcomes == {"tests": "failed", "regression": "timed out", "bench": "passed"}
+    assert list(outcomes.values()) == ["passed", "failed", "timed out", "passed", "passed"]
+    assert list(outcomes) == ["main job", "tests", "regression", "choices", "bench"]
     assert record["steps"]["tests"]["counts"] == {"passed": 1, "failure": 1}
     assert record["steps"]["tests"]["failures"] == {"m::b": "no"}

@@ -148,7 +148,8 @@ def test_work_that_cannot_fit_is_refused(machine):
 @pytest.mark.parametrize(
     ("routine", "solver"), [("eigh", "auto"), ("eigh", "randomized"), ("svd", "full")]
 )
-def test_a_failed_factorisation_is_no_answer(machine, routine, solver, fault):
+def test_a_failed_factorisation_is_no_answer(machine, monkeypatch, routine, solver, fault):
+    monkeypatch.setattr(CudaBackend, "host_width", 0)
     machine.faults[routine] = fault
     pca = PCA(3, svd_solver=solver)
     with pytest.raises(DeviceError, match=r"factorisation on cuda:0.*device='cpu'"):

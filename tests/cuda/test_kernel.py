@@ -1,4 +1,4 @@
-"""The kernel's own source: on the CPU through the double, on a card if there is one, and in NVRTC."""
+"""The kernel's own source: on the CPU through the double, on any card, and in NVRTC."""
 
 from itertools import product
 

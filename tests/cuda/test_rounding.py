@@ -20,7 +20,7 @@ ratios = pytest.mark.parametrize("ratio", [2, 64])
 
 @pytest.fixture
 def running_sums(monkeypatch):
-    """gemm and syrk as one running sum, which is the worst that cuBLAS may do. BLAS here cuts it."""
+    """gemm and syrk as one running sum, the worst that cuBLAS may do. BLAS here cuts it."""
 
     def accumulate(target, a, b, beta, where=True):
         terms = a[:, :, None] * b

@@ -9,6 +9,7 @@ import re
 from functools import reduce
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -25,6 +26,7 @@ _MODULES = {
     "cuda": "cupy.cuda",
     "sparse": "cupyx.scipy.sparse",
 }
+_NEED_LIBRARIES = {"cublas": "cupy", "cusparse": "cupyx"}
 
 
 def uses():
@@ -37,20 +39,37 @@ def uses():
                 yield _MODULES[use[1]], use[2], keywords
 
 
+def wrappers(name):
+    """The functions of a module that does not import without its CUDA library."""
+    path = Path(cupy.__file__).parents[1] / _NEED_LIBRARIES[name] / f"{name}.py"
+    tree, module = ast.parse(path.read_text(encoding="utf-8")), ModuleType(name)
+    tree.body = [n for n in tree.body if getattr(n, "name", None) in ("gemm", "syrk")]
+    exec(compile(tree, path, "exec"), vars(module))
+    return module
+
+
+def test_the_card_is_asked_for_an_attribute_that_exists():
+    (name,) = double.machine.Device(0).attributes
+    assert hasattr(cupy.cuda.runtime, f"cudaDevAttr{name}")
+
+
 def test_every_name_in_the_source_exists():
     import_module("cupyx.scipy.sparse")
     # That one is torch's, and is read from tensors alone.
     found = [use for use in uses() if use[1] != "bfloat16"]
     assert {module for module, _, _ in found} == set(_MODULES.values())
     for module, name, keywords in found:
-        thing = reduce(getattr, name.split("."), import_module(module))
+        first, *others = name.split(".")
+        top = wrappers(first) if first in _NEED_LIBRARIES else getattr(import_module(module), first)
+        thing = reduce(getattr, others, top)
         if inspect.isfunction(thing):
             inspect.signature(thing).bind_partial(**dict.fromkeys(keywords))
 
 
 @pytest.mark.parametrize("module", double.CONTENTS)
 def test_the_double_invents_no_name(module):
-    real = import_module(module)
+    last = module.rpartition(".")[2]
+    real = wrappers(last) if last in _NEED_LIBRARIES else import_module(module)
     assert not [name for name in double.CONTENTS[module] if not hasattr(real, name)]
 
 

@@ -6,12 +6,15 @@ and the solvers do just what they would do on the whole.
 """
 
 import mmap
+import sys
 from collections import Counter
 
 import numpy as np
 import pytest
 import scipy.sparse
 
+from bench.case import Case, Data
+from bench.contenders import job_for
 from longaxis import PCA
 from longaxis.runners.cuda import CudaRunner
 from longaxis.tables.dense import DenseTable
@@ -24,7 +27,7 @@ from tests.support.problems import conditioned, falling
 def counted(machine, call):
     machine.work, machine.crowding, machine.downloaded = Counter(), 0, 0
     call()
-    return machine.work
+    return machine.work.copy()
 
 
 def tile_of(width, rows=1000):
@@ -72,7 +75,7 @@ def fit_repeated(machine, tile, rows, count):
 def test_budgets_on_a_card_with_fast_float64(machine, rows, width, count, budget):
     tile = tile_of(width)
     pca, work = fit_repeated(machine, tile, rows, count)
-    print(dict(work), pca.report_.passes, pca.report_.reason)
+    print(dict(work))
     assert not {name: work[name] for name in budget if work[name] > budget[name]}
     assert work["bytes"] > pca.report_.passes * rows * tile[0].nbytes
     centred = tile - tile.mean(axis=0, dtype=float)
@@ -101,9 +104,18 @@ def test_no_long_sum_is_left_to_a_few_thread_blocks(machine, ratio):
     machine.cards[0].float64_ratio = ratio
     X = cupy.asarray(falling(600_000, 4).astype(np.float32))
     counted(machine, lambda: PCA(2).fit_transform(X))
-    assert machine.crowding <= 32 * 1024
+    assert machine.crowding <= 32 * 2048
     X.mean(axis=0)
     assert machine.crowding == X.size
+
+
+@pytest.mark.parametrize("name", ["cuML or its recipe (GPU)", "CuPy with syrk (GPU)"])
+def test_the_baselines_waste_nothing(machine, monkeypatch, name):
+    monkeypatch.setitem(sys.modules, "cuml", None)
+    X = cupy.asarray(tile_of(16, 20_000))
+    work = counted(machine, job_for(name, Case(Data(*X.shape), 2), X).run)
+    assert machine.crowding == 0
+    assert work["bytes"] < 4.2 * X.nbytes
 
 
 @pytest.mark.parametrize("condition", [3, 1e9])

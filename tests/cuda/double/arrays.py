@@ -8,7 +8,6 @@ import numpy as np
 from tests.cuda.double import machine
 from tests.cuda.double.machine import Allocation, Device, get_current_stream
 
-
 _SMALLEST_NORMAL = np.finfo(np.float32).tiny
 
 
@@ -111,6 +110,11 @@ def viewer(function):
     return run
 
 
+def factors(a, b):
+    """What a product reads. In a square, both are the same memory."""
+    return (a,) if a.__array_interface__ == b.T.__array_interface__ else (a, b)
+
+
 def matmul(a, b):
     left, right = read(a), read(b)
     stacked = max(left.ndim, right.ndim) > 2
@@ -130,7 +134,7 @@ def matmul(a, b):
         left, right = (x if x.dtype == dtype else flushed(x) for x in (left, right))
         with np.errstate(all="ignore"):
             product = fresh(left @ right, "C")
-    machine.now.launch(left, right, product, flops=2 * product.size * left.shape[-1])
+    machine.now.launch(*factors(left, right), product, flops=2 * product.size * left.shape[-1])
     copies.clear()
     return product
 
@@ -140,6 +144,7 @@ def _ten_bits(values):
 
 
 class ndarray:
+    __module__ = "cupy"
     __array_ufunc__ = None
     __hash__ = None
 
@@ -191,6 +196,8 @@ class ndarray:
     view = viewer(np.ndarray.view)
     diagonal = viewer(np.ndarray.diagonal)
     copy = mover(np.copy)
+    round = kernel(np.round)
+    clip = kernel(np.clip)
     sum = reduction(np.sum)
     mean = reduction(np.mean)
     T = property(viewer(np.transpose))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.cuda.double import machine
-from tests.cuda.double.arrays import hidden_copy, read
+from tests.cuda.double.arrays import factors, hidden_copy, read
 
 
 def _operands(out, *inputs):
@@ -30,9 +30,7 @@ def gemm(transa, transb, a, b, out, beta=0.0):
     if not target.flags.f_contiguous and (copies or not target.flags.c_contiguous):
         copies += [hidden_copy(target), hidden_copy(target)]
     _accumulate(target, a, b, beta)
-    # In a square, both operands are the same memory.
-    inputs = (a,) if a.__array_interface__ == b.T.__array_interface__ else (a, b)
-    machine.now.launch(*inputs, *[target] * (1 + bool(beta)), flops=2 * a.size * b.shape[1])
+    machine.now.launch(*factors(a, b), *[target] * (1 + bool(beta)), flops=2 * a.size * b.shape[1])
     return out
 
 

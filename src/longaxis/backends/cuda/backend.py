@@ -17,7 +17,7 @@ from longaxis.backends.cuda.blocks import CudaBlock
 from longaxis.backends.cuda.loading import first_use_of, load_cupy
 from longaxis.backends.cuda.sparse import CudaSparseBlock, densify
 from longaxis.backends.libraries import lies_on
-from longaxis.dtypes import F32, F64, Array, DType
+from longaxis.dtypes import F32, F64, Array, DType, Host
 from longaxis.errors import DeviceError
 
 TRIED_CARDS: set[int] = set()
@@ -29,11 +29,14 @@ class CudaBackend(Backend):
 
     # From data sheets: a card has far more flops per byte, and per launch, than a CPU.
     rates = Rates(read=300.0, sparse=100.0, eigh=200.0, eigenvalues=200.0, call=2e10)
-    # Only a card can tell whether these two are right, so `bench.choices` times both sides of each.
+    # Only a card can tell whether these three are right, so `bench.choices` times both sides.
+    fast_ratio = 2
+    """Float32's speed over float64's on cards for data centres, where tensor cores then close the
+    gap. Other cards have 32 or 64."""
     syrk_width = 1024
     """From here on syrk halves the flops. A smaller triangle may leave most of a card idle."""
     host_width = 256
-    """Up to here the host does the small side of a Cholesky QR, with one wait in place of five."""
+    """Up to here the host factorises the small matrices of an iteration, which saves waits."""
 
     def __init__(self, index: int | None) -> None:
         cupy = load_cupy()
@@ -49,8 +52,8 @@ class CudaBackend(Backend):
         device = cupy.cuda.Device(index)
         super().__init__(xp, device, f"cuda:{device.id}")
         self.cupy, self.cupyx = cupy, cupyx
-        # 2 on cards for data centres, whose float64 tensor cores then close the gap. Else 32 or 64.
-        self.has_fast_float64 = device.attributes.get("SingleToDoublePrecisionPerfRatio", 64) <= 2
+        ratio = device.attributes.get("SingleToDoublePrecisionPerfRatio", 64)
+        self.has_fast_float64 = ratio <= self.fast_ratio
         # Just under the price of float32 in slabs, or between that and float64 in slabs.
         self.long_sum_price = 0.45 if self.has_fast_float64 else 0.7
         if device.id not in TRIED_CARDS:
@@ -97,6 +100,11 @@ class CudaBackend(Backend):
         """out = matrix − bias, for any layouts and either type of float."""
         shift = self.vector(bias, kernel.exact_type(matrix.dtype, out.dtype))
         kernel.centre(self.cupy, matrix, out.dtype, kernel.Steps(shift), out)
+
+    def gather(self, *arrays: Any) -> list[Host]:
+        joined = self.to_host(self.cupy.concatenate([a.reshape(a.size) for a in arrays]))
+        parts = np.split(joined, np.cumsum([a.size for a in arrays[:-1]], dtype=int))
+        return [part.reshape(a.shape) for part, a in zip(parts, arrays, strict=True)]
 
     def keep(self, array: Array) -> Array:
         self.cupy.cuda.get_current_stream().synchronize()

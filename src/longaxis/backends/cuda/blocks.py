@@ -54,8 +54,8 @@ class CudaBlock(Block):
         return totals[0], totals[1]
 
     def gram(self, *, sums: bool) -> Parts:
-        centred, totals = self._read(int(sums))
-        square = self.backend.cross(centred, centred)
+        self.array, totals = self._read(int(sums))
+        square = self.backend.cross(self.array, self.array)
         return (square, totals[0]) if sums else (square,)
 
     def exact_gram(self, *, sums: bool) -> Parts:
@@ -78,9 +78,18 @@ class CudaBlock(Block):
         square = backend.mirrored(square)
         return (square, total) if sums else (square,)
 
-    def times(self, basis: Array, offset: Array | None = None) -> Block:
+    def times(self, basis: Array, offset: Any = None) -> Block:
+        if self.roots is None:
+            # As a shift, the offset is subtracted by the kernel that finds the sums.
+            return CudaBlock(self.backend, self._times(basis), self.dtype, Centring(offset))
         projected = super().times(basis, offset).dense()
-        return CudaBlock(self.backend, projected, projected.dtype, roots=self.roots)
+        return CudaBlock(self.backend, projected, self.dtype, roots=self.roots)
+
+    def product(self, basis: Array, offset: Array | None = None) -> Parts:
+        projected = self.times(basis, offset)
+        # The square first, since its one trip through Z also subtracts the offset.
+        square = projected.gram(sums=offset is not None)
+        return self.cross(projected.dense()), *square
 
     def affine(self, matrix: Any, bias: Array | None, out: Any) -> None:
         if bias is None and out.dtype == self.dtype == matrix.dtype and out.flags.forc:

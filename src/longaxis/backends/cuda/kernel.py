@@ -28,7 +28,7 @@ _BLOCK_THREADS, _WARP = 256, 32
 _ENOUGH_THREADS = 2**18
 _SHORTEST_RUN, _LONGEST_RUN = 16, 256
 """A run is one running sum, and 256 squares of bytes stay exact in float32."""
-_FEW_RUNS = 1024
+_FEW_RUNS = 2048
 """CuPy adds up columns on one thread block for every 32 of them, however many rows there are."""
 _NULL = np.uint64(0)
 
