@@ -11,6 +11,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 from longaxis import PCA
+from longaxis.backends.cuda import CudaBackend
 from longaxis.backends.libraries import adopt
 from tests.cuda.test_results import check_methods, sparse_problem
 from tests.support.oracle import check_fit, host
@@ -40,6 +41,28 @@ def test_a_busy_stream_of_the_callers(cupy, memory_limit):
 def test_one_long_qr_on_repeated_rows(cupy):
     X = make("repeated_rows", 400_000, 8)
     check_fit(PCA(svd_solver="full", tol=0).fit(cupy.asarray(X)), X)
+
+
+@pytest.mark.parametrize("kind", ["flags", "repeated_rows"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("syrk_width", [0, 99], ids=["syrk", "gemm"])
+def test_long_sums(cupy, monkeypatch, kind, dtype, syrk_width):
+    monkeypatch.setattr(CudaBackend, "syrk_width", syrk_width)
+    X = (make(kind, 400_000, 8) * 0.1).astype(dtype)
+    check_fit(PCA(3).fit(cupy.asarray(X)), X)
+
+
+def test_subnormal_data(cupy):
+    X = (falling(3000, 8) * 1e-38).astype(np.float32)
+    assert_allclose(
+        PCA(3).fit_transform(cupy.asarray(X)).get(), PCA(3).fit_transform(X), atol=1e-42
+    )
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
+def test_a_sparse_block_of_several_slabs(solver):
+    X = sparse_problem((40_000, 12))
+    check_fit(PCA(3, svd_solver=solver, device="cuda").fit(scipy.sparse.csr_array(X)), X)
 
 
 def test_tf32_setting():

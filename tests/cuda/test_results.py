@@ -1,11 +1,13 @@
 """Every method gives the right numbers through the CuPy code, in the place of its input."""
 
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from longaxis import PCA, lstsq, svd
+from longaxis import PCA, load, lstsq, svd
 from tests.cuda.double import cupy, sparse
 from tests.support.oracle import check_fit, host
 from tests.support.problems import conditioned, falling, make
@@ -149,6 +151,31 @@ def test_partial_fit(route, condition):
     check_fit(pca, X)
     assert pca.report_.device == "cuda:0"
     assert type(pca.components_) is type(route.put(X))
+
+
+@pytest.mark.parametrize("condition", [10, 1e9])
+def test_a_stream_follows_its_batches_from_place_to_place(machine, tmp_path, condition):
+    X, pca, other = conditioned(2700, 12, condition) + 1, PCA(), PCA()
+    batches = iter(np.split(X, 9))
+    for card in (0, 0, 1, None, 1):
+        with cupy.cuda.Device(card), cupy.cuda.Stream(non_blocking=True):
+            pca.partial_fit((np if card is None else cupy).asarray(next(batches)))
+    # The double refuses to pickle anything that lies on a card.
+    pca = pickle.loads(pickle.dumps(pca)).partial_fit(cupy.asarray(next(batches)))
+    pca.save(tmp_path / "model.npz")
+    pca = load(tmp_path / "model.npz").partial_fit(cupy.asarray(next(batches)))
+    for batch in batches:
+        other.partial_fit(cupy.asarray(batch))
+    check_fit(pca.merge(other), X)
+
+
+@pytest.mark.parametrize("size", [1, 1e200])
+def test_a_stream_with_weights_and_a_constant_column(route, size):
+    X, weights, pca = falling(900, 6) * size, np.arange(900) % 3 + 1.0, PCA(3, device=route.device)
+    X[:, 2] = 0
+    for rows in np.split(np.arange(900), 3):
+        pca.partial_fit(route.put(X[rows]), sample_weight=weights[rows])
+    check_fit(pca, X, weights)
 
 
 def sparse_problem(shape):

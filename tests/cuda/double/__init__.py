@@ -19,7 +19,7 @@ from tests.cuda.double import arrays, cublas, extras, linalg, machine, raw, spar
 _AS_IN_NUMPY = """dtype bool_ intp int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64
     complex64 complex128 finfo iinfo isdtype broadcast_shapes"""
 _VIEWS = """reshape swapaxes transpose flip diagonal broadcast_to"""
-_MOVERS = """concatenate repeat take tile vstack where"""
+_MOVERS = """repeat take tile vstack where"""
 _KERNELS = """abs arange empty_like isfinite isinf isnan maximum ones ones_like round sqrt square
     zeros zeros_like"""
 _IMPORTED_BY_COMPAT = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh invert left_shift max
@@ -43,7 +43,7 @@ CONTENTS = {
         **_each(_MOVERS, arrays.mover),
         **_each("eye searchsorted", partial(arrays.kernel, launches=2)),
         **_each("all sum", arrays.reduction),
-        **_each("ndarray asarray ascontiguousarray empty matmul", _same, arrays),
+        **_each("ndarray asarray ascontiguousarray concatenate empty matmul", _same, arrays),
         **_each("copyto nonzero", _same, extras),
         "RawKernel": raw.RawKernel,
         "__version__": "double",

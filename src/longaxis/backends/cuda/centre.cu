@@ -1,6 +1,6 @@
 // y = (x - shift) * up * roots, with partial column sums, in one trip through memory.
 // Any pointer but x may be null. Steps count entries. kernel.py puts three types in front:
-// Raw, that of x; Exact, in which the shift is subtracted; Work, that of everything after.
+// Raw, that of x; Exact, that of the arithmetic; Work, that of y and its running sums.
 
 struct Half { unsigned short bits; };
 
@@ -46,16 +46,16 @@ extern "C" __global__ void centre(
     // Neighbouring threads read neighbouring addresses.
     long long run = by_columns ? thread % runs : thread / columns;
     long long column = by_columns ? thread / runs : thread % columns;
-    Exact own_shift = shift ? shift[column] : 0;
-    Work own_up = up ? up[column] : 1, sum = 0, squares = 0;
+    Exact own_shift = shift ? shift[column] : 0, own_up = up ? up[column] : 1;
+    Work sum = 0, squares = 0;
     for (long long row = run; row < rows; row += runs) {
         Exact exact;
         convert(x[row * x_row_step + column * x_column_step], exact);
-        if (shift) exact -= own_shift;
+        exact = (exact - own_shift) * own_up;
+        if (roots) exact *= roots[row];
+        // Last, so that no float32 arithmetic comes between a subnormal and its store.
         Work value;
         convert(exact, value);
-        if (up) value *= own_up;
-        if (roots) value *= roots[row];
         if (y) y[row * y_row_step + column * y_column_step] = value;
         sum += weights ? value * weights[row] : value;
         squares += value * value;

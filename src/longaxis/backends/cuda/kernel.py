@@ -85,6 +85,8 @@ def centre(cupy: Any, x: Any, work: DType, steps: Steps, y: Any = None, powers: 
 
 def column_sums(cupy: Any, matrix: Any) -> Any:
     """In float64 throughout."""
+    if len(matrix) == 1:
+        return matrix[0].astype(F64, copy=False)
     if len(matrix) > _FEW_RUNS:
         return centre(cupy, matrix, F64, Steps(), powers=1)[0]
     return cupy.sum(matrix, axis=0, dtype=F64)

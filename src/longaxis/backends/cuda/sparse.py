@@ -27,8 +27,7 @@ class CudaSparseBlock(SparseBlock):
         if slabs <= 1 or array.format != "csr":
             return array.T @ matrix
         places = _owners(backend, array.indptr[:-1:LONGEST_SUM], array.nnz) * width + array.indices
-        parts = (array.data, places.astype(array.indices.dtype), array.indptr)
-        stack = backend.csr(parts, (rows, slabs * width)).T @ matrix
+        stack = backend.csr((array.data, places, array.indptr), (rows, slabs * width)).T @ matrix
         # The product is in column order.
         return backend.xp.sum(stack.T.reshape(matrix.shape[1], slabs, width), axis=1).T
 
