@@ -41,6 +41,8 @@ class Rates(NamedTuple):
     """The same for the eigenvalues alone."""
     call: float = 3e7
     """The fixed cost of one step of an iteration."""
+    float64: float = 1.0
+    """How many times its price a float64 pass costs, on a card with few units for that type."""
 
 
 class Spectrum(NamedTuple):

@@ -47,7 +47,8 @@ class Covariance(Step):
 
     def risk(self) -> float:
         p = self.problem
-        if self.precision == p.gram_precisions[-1]:
+        is_wider = self.precision.accumulator.itemsize > p.goal.dtype.itemsize
+        if is_wider or self.precision == p.gram_precisions[-1]:
             return 0.0
         if p.size <= ALWAYS_DIRECT and p.length > 4 * p.size:
             return 0.0

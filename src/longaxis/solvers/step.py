@@ -40,11 +40,14 @@ class Problem(NamedTuple):
         return self.size if wanted == "mle" else max(1, min(wanted, self.size))
 
     def gram_cost(self, precision: Precision = FLOAT64) -> float:
-        return self.costs.fetch + precision.price * self.costs.gram
+        return self.costs.fetch + self._price(precision) * self.costs.gram
 
     def product_cost(self, vectors: int, precision: Precision = FLOAT64) -> float:
         costs = self.costs
-        return costs.fetch + precision.price * (costs.product + vectors * costs.vector)
+        return costs.fetch + self._price(precision) * (costs.product + vectors * costs.vector)
+
+    def _price(self, precision: Precision) -> float:
+        return precision.price * (self.rates.float64 if precision.operand == F64 else 1.0)
 
     def eigen_cost(self, size: float, vectors: float | None = None) -> float:
         """Of all eigenvalues, and of so many vectors or with None all of them."""
