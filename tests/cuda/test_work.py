@@ -65,15 +65,19 @@ def fit_repeated(machine, tile, rows, count):
 
 
 @pytest.mark.parametrize(
-    ("rows", "width", "count", "budget"),
+    ("rows", "width", "count", "ratio", "budget"),
     [
-        (10_000_000, 128, 16, {"bytes": 26e9}),
-        (2_000_000, 1024, 64, {"bytes": 47e9, "flops": 2.4e12}),
-        (200_000, 8192, 50, {"bytes": 170e9, "launches": 1500, "waits": 60}),
+        (10_000_000, 128, 16, 2, {"bytes": 26e9}),
+        (2_000_000, 1024, 64, 2, {"bytes": 47e9, "flops": 2.4e12}),
+        (200_000, 8192, 50, 2, {"bytes": 170e9, "launches": 1500, "waits": 60}),
+        # Slow float64 leaves float32 in slabs, whose stacked product copies each block.
+        (10_000_000, 128, 16, 64, {"bytes": 34e9}),
+        (2_000_000, 1024, 64, 64, {"bytes": 84e9, "flops": 4.2e12}),
+        (200_000, 8192, 50, 64, {"bytes": 170e9, "launches": 1500, "waits": 60}),
     ],
 )
-def test_budgets_on_a_card_with_fast_float64(machine, rows, width, count, budget):
-    tile = tile_of(width)
+def test_budgets(machine, rows, width, count, ratio, budget):
+    machine.cards[0].float64_ratio, tile = ratio, tile_of(width)
     pca, work = fit_repeated(machine, tile, rows, count)
     print(dict(work))
     assert not {name: work[name] for name in budget if work[name] > budget[name]}
@@ -81,6 +85,13 @@ def test_budgets_on_a_card_with_fast_float64(machine, rows, width, count, budget
     centred = tile - tile.mean(axis=0, dtype=float)
     squares = np.linalg.eigvalsh(centred @ centred.T)[::-1][:count] * (rows // len(tile))
     np.testing.assert_allclose(pca.singular_values_.get(), np.sqrt(squares), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("ratio", "name"), [(2, "float64 with long sums"), (64, "float32")])
+def test_the_main_job_takes_one_pass_in_what_suits_the_card(machine, ratio, name):
+    machine.cards[0].float64_ratio = ratio
+    pca, _ = fit_repeated(machine, tile_of(784), 70_000, 50)
+    assert pca.report_.reason == f"Gram matrix in {name}: meets the contract."
 
 
 @pytest.mark.parametrize("ratio", [2, 64])

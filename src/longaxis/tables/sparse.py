@@ -88,7 +88,9 @@ class SparseTable(Table):
     def costs(self, axis: int) -> Costs:
         rates, entries = self.backend.rates, self.entries
         gram = min(self._gram_costs(axis))
-        return Costs(0.0, gram, entries * 4 * rates.read, entries * 4 * rates.sparse, rates.lanes)
+        # Sparse products wait for memory, so a card's slow float64 does not make them dearer.
+        work = entries * 4 / rates.float64
+        return Costs(0.0, gram, work * rates.read, work * rates.sparse, rates.lanes)
 
     def sums_float32(self, form: Form, axis: int) -> bool:
         # Sparse products add up whole columns in one running sum, too long for float32.

@@ -54,6 +54,7 @@ class CudaBackend(Backend):
         self.cupy, self.cupyx = cupy, cupyx
         ratio = device.attributes.get("SingleToDoublePrecisionPerfRatio", 64)
         self.has_fast_float64 = ratio <= self.fast_ratio
+        self.rates = self.rates._replace(float64=1.0 if self.has_fast_float64 else ratio / 2)
         # Just under the price of float32 in slabs, or between that and float64 in slabs.
         self.long_sum_price = 0.45 if self.has_fast_float64 else 0.7
         if device.id not in TRIED_CARDS:
