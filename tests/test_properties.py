@@ -6,18 +6,22 @@ LONGAXIS_EXAMPLES=20000 makes it long, and random in place of seeded.
 import os
 import warnings
 from functools import reduce
+from unittest import mock
 
 import numpy as np
 import scipy.sparse
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, event, given, settings
 from hypothesis import strategies as st
 
 from longaxis import PCA, AccuracyWarning
+from longaxis.backends import host
 from tests.support import problems
 from tests.support.oracle import check_fit
 
 EXAMPLES = int(os.environ.get("LONGAXIS_EXAMPLES", "0"))
 SOLVERS = ["auto"] * 4 + ["full", "covariance_eigh", "covariance_svd", "refined", "randomized"]
+ROUTES = ["16-bit", "whole numbers", "float32", "float64", "Krylov", "sweeps", "refinement", "SVD"]
+"""pytest's --hypothesis-show-statistics says how often each was reached."""
 LAYOUTS = {
     "rows": np.asarray,
     "columns": np.asfortranarray,
@@ -27,17 +31,30 @@ LAYOUTS = {
 
 
 @st.composite
-def matrices(draw):
+def small_shapes(draw):
     short = draw(st.integers(2, 14) | st.integers(2, 70))
     long = draw(st.integers(short, 60_000 // short) | st.integers(short, 3 * short))
-    shape = draw(st.sampled_from([(long, short - 1), (long, short), (short, long)]))
+    return draw(st.sampled_from([(long, short - 1), (long, short), (short, long)]))
+
+
+@st.composite
+def large_shapes(draw):
+    """Long enough for 16-bit integer products, or broad enough for the iterations."""
+    long_and_thin = st.tuples(st.integers(4096, 7000), st.integers(48, 72))
+    long, short = draw(long_and_thin | st.tuples(st.integers(450, 900), st.integers(130, 450)))
+    return draw(st.sampled_from([(long, short), (short, long)]))
+
+
+@st.composite
+def matrices(draw, shapes, dtypes):
+    shape = draw(shapes)
     kind, seed = draw(st.sampled_from([*problems.KINDS, *[None] * 5])), draw(st.integers(0, 2**32))
     if kind is None:
         X = problems.conditioned(*shape, 10 ** draw(st.floats(0, 16)), seed)
     else:
         X = problems.make(kind, *shape, seed)
     X = X + draw(st.sampled_from([0, 0, 1, 1e3, 1e6]))
-    dtype = draw(st.sampled_from(["float32", "float64"] * 3 + ["uint8", "int64"]))
+    dtype = draw(st.sampled_from(dtypes))
     if dtype == "uint8":
         return ((X - X.min()) / (np.ptp(X) or 1) * 255).astype(dtype)
     if dtype == "int64":
@@ -56,20 +73,35 @@ def weights_for(draw, rows):
     return weights
 
 
-@settings(
-    max_examples=EXAMPLES or 400,
-    derandomize=not EXAMPLES,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-@given(matrices(), st.data())
+def hunt(share):
+    return settings(
+        max_examples=int((EXAMPLES or 400) * share) or 1,
+        derandomize=not EXAMPLES,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+@hunt(1)
+@given(matrices(small_shapes(), ["float32", "float64"] * 3 + ["uint8", "int64"]), st.data())
 def test_the_report_and_the_contract_hold(X, data):
-    draw, rows = data.draw, len(X)
+    check_any_fit(X, data.draw)
+
+
+@hunt(1 / 8)
+@given(matrices(large_shapes(), ["float32"] * 3 + ["float64", "uint8"]), st.data())
+def test_they_hold_on_the_routes_of_larger_data(X, data):
+    check_any_fit(X, data.draw)
+
+
+def check_any_fit(X, draw):
+    rows = len(X)
     weights = draw(weights_for(rows))
     limit = min(rows if weights is None else np.count_nonzero(weights), X.shape[1])
+    few = st.integers(1, min(limit, 12))
     options = {
-        "n_components": draw(st.none() | st.integers(1, limit) | st.just(0.9)),
+        "n_components": draw(st.none() | st.integers(1, limit) | few | st.just(0.9)),
         "svd_solver": draw(st.sampled_from(SOLVERS)),
         "center": draw(st.sampled_from([True, True, True, False])),
         "scale": draw(st.sampled_from([False, False, False, True])),
@@ -84,7 +116,8 @@ def test_the_report_and_the_contract_hold(X, data):
         {"X": layout(X[part]), "sample_weight": None if weights is None else weights[part]}
         for part in np.split(np.arange(rows), cuts)
     ]
-    with warnings.catch_warnings(record=True) as caught:
+    backend = mock.patch.object(host, "WORTH_COMPILING", draw(st.sampled_from([0, np.inf])))
+    with backend, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", AccuracyWarning)
         if not cuts:
             pca = PCA(**options).fit(**parts[0])
@@ -93,5 +126,8 @@ def test_the_report_and_the_contract_hold(X, data):
         else:
             pca = reduce(lambda pca, part: pca.partial_fit(**part), parts, PCA(**options))
         report = pca.report_
+    for route in ROUTES:
+        if route in report.reason:
+            event(route)
     assert not caught or options["svd_solver"].startswith("covariance"), report
     check_fit(pca, X, weights, contract=not caught)

@@ -1,5 +1,6 @@
 """The true decomposition, and how far a fit is from it. Nothing here uses longaxis's own code."""
 
+import math
 from dataclasses import dataclass
 
 import mpmath
@@ -23,25 +24,65 @@ class Truth:
 
 
 def standardised(X, weights=None, center=True, scale=False):
-    """D in long double, with the mean, the scale and the divisor that made it."""
-    X = np.array(X.toarray() if scipy.sparse.issparse(X) else X, dtype=np.longdouble)
-    w = np.ones(len(X), np.longdouble) if weights is None else np.asarray(weights, np.longdouble)
-    mean = np.zeros(X.shape[1], np.longdouble)
-    if center:
-        for step in range(3):
-            shift = (w[:, None] * X).sum(axis=0) / w.sum() if step else X[np.argmax(w)].copy()
-            X -= shift
-            mean += shift
-    X *= np.sqrt(w)[:, None]
-    divisor = max(w.sum() - 1, w.sum() - (w * w).sum() / w.sum())
+    """D, with the mean, the scale and the divisor that made it.
+
+    Centring is in pairs of float64, which hold 32 digits on any machine.
+    """
+    high, low = _as_pair(X.toarray() if scipy.sparse.issparse(X) else np.asarray(X))
+    w = np.ones(len(high)) if weights is None else np.asarray(weights, float)
+    high[w == 0] = low[w == 0] = 0.0
+    # Powers of two keep every square in range, and round nothing.
+    exponents = np.frexp(np.abs(high).max(axis=0))[1]
+    high, low, mean = np.ldexp(high, -exponents), np.ldexp(low, -exponents), np.zeros(len(low.T))
+    total = math.fsum(w)
+    for step in range(3 if center else 0):
+        shift = _sum(w[:, None] * high) / total if step else high[np.argmax(w)]
+        high, error = _two_sum(high, -shift)
+        high, low = _two_sum(high, low + error)
+        mean += shift
+    D = high * np.sqrt(w)[:, None]
+    divisor = max(total - 1, total - math.fsum(w * w) / total)
+    mean = np.ldexp(mean, exponents)
     if scale is True:
-        scale = np.sqrt((X * X).sum(axis=0) / divisor)
+        scale = np.ldexp(np.sqrt(_sum(D * D) / divisor), exponents)
+        # A column that is constant up to its own rounding is constant.
+        flat = scale <= 2 * stored_eps(X) * np.abs(mean)
+        D[:, flat], scale[flat] = 0.0, 0.0
     scale = np.where(scale, scale, np.ones_like(mean))
-    return X / scale, mean, scale, float(divisor)
+    return np.ldexp(D, exponents) / scale, mean, scale, divisor
+
+
+def stored_eps(X):
+    dtype = X.dtype if hasattr(X, "dtype") else np.asarray(X).dtype
+    return max(float(np.finfo(dtype).eps), EPS64) if dtype.kind == "f" else 0.0
+
+
+def _as_pair(X):
+    """Two float64 arrays that add up to X exactly."""
+    if X.dtype.kind in "iu" and X.itemsize == 8:
+        return _two_sum((X - X % 4096).astype(float), (X % 4096).astype(float))
+    high = X.astype(float)
+    return high, (X - high).astype(float)
+
+
+def _two_sum(a, b):
+    total = a + b
+    kept = total - a
+    return total, (a - (total - kept)) + (b - kept)
+
+
+def _sum(rows):
+    """Of each column, with what every addition rounds off carried along."""
+    carried = np.zeros(rows.shape[1])
+    while len(rows) > 1:
+        half = len(rows) // 2
+        sums, errors = _two_sum(rows[:half], rows[half : 2 * half])
+        rows, carried = np.vstack([sums, rows[2 * half :]]), carried + errors.sum(axis=0)
+    return rows[0] + carried
 
 
 def truth_of(X, weights=None, center=True, scale=False, *, exact=False):
-    """By long-double centring and LAPACK, or with `exact` by mpmath at 50 digits."""
+    """By exact centring and LAPACK, or with `exact` by mpmath at 50 digits."""
     D, mean, scale, divisor = standardised(X, weights, center, scale)
     rows = len(D)
     if weights is not None:
@@ -52,15 +93,14 @@ def truth_of(X, weights=None, center=True, scale=False, *, exact=False):
         assert weights is None
         values, axes = _exact_svd(X, center, scale)
     else:
-        unit = np.abs(D).max() or 1
-        unit = np.longdouble(2) ** np.round(np.log2(unit))
-        D = (D / unit).astype(np.float64)
+        exponent = np.frexp(np.abs(D).max())[1]
+        D = np.ldexp(D, -exponent)
         wide = len(D) < D.shape[1]
         basis, factor = _tree_qr(D.T if wide else D, with_basis=wide)
         left, values, axes = np.linalg.svd(factor)
         axes = (basis @ left).T if wide else axes
-        values = (values * unit).astype(np.float64)
-    return Truth(values, axes, mean.astype(float), scale.astype(float), limit, divisor)
+        values = np.ldexp(values, exponent)
+    return Truth(values, axes, mean, scale, limit, divisor)
 
 
 def _tree_qr(D, with_basis):
