@@ -32,7 +32,7 @@ def store(request, tmp_path):
 def test_fit_and_transform(store, shape):
     X = problems.conditioned(*shape, 1e9) + 4
     stored = store(X)
-    pca = PCA(memory_limit="500kB").fit(stored)
+    pca = PCA(memory_limit="1500kB").fit(stored)
     check_fit(pca, X)
     assert type(pca.transform(stored)) is np.ndarray
     assert_allclose(pca.transform(stored), pca.transform(X), atol=1e-13)

@@ -103,3 +103,24 @@ def test_lstsq_on_other_input():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def wide_systems():
+    rng, points = np.random.default_rng(0), np.linspace(0, 1, 100)
+    yield np.vander(points, 150), np.sin(6 * points) + 0.1 * rng.standard_normal(100)
+    for condition in (1e6, 1e10, 1e13, 1e16, 1e30):
+        A = problems.conditioned(41, 700, condition)[1:]
+        yield A, rng.standard_normal(40)
+        yield A, A @ rng.standard_normal(700)
+
+
+@pytest.mark.parametrize("container", ["dense", "sparse", "dask"])
+def test_wide_lstsq_matches_numpy_at_any_condition(container):
+    convert = {"dense": np.asarray, "sparse": sp.csr_array}.get(container)
+    for A, b in wide_systems():
+        given = convert(A) if convert else pytest.importorskip("dask.array").from_array(A, (30, 64))
+        ours, theirs = host(lstsq(given, b)), np.linalg.lstsq(A, b)[0]
+        # Even the exact x, once it is rounded, leaves about this.
+        rounding = np.finfo(float).eps * np.linalg.norm(A, 2) * np.linalg.norm(theirs)
+        assert np.linalg.norm(A @ ours - b) <= 1.01 * np.linalg.norm(A @ theirs - b) + 10 * rounding
+        assert np.linalg.norm(ours) == pytest.approx(np.linalg.norm(theirs), rel=0.01)

@@ -16,6 +16,8 @@ from longaxis.tables.table import Table
 
 _SMALL_TAIL = 1e-7
 """Under this share of the variance, a residual found by subtracting squares keeps few digits."""
+_TINY_TAIL = 1e-18
+"""Under this share, the rounding of the axes themselves shows in a residual."""
 
 
 def distances(
@@ -46,8 +48,9 @@ def distances(
     axes = (map.exact_axes if operand == F64 else map.axes).T
     gains = np.zeros(model.n_components) if gains is None else gains
     bias = np.einsum("j,jk->k", remainder, axes)
+    terms = (residual_gain * unit, factor, constant)
     job = Pass(
-        partial(_distances, terms=(residual_gain * unit, factor, constant)),
+        partial(_distances, terms=terms, twice=0 < model.tail_share < _TINY_TAIL),
         operand,
         centring,
         (axes, bias, remainder if residual_gain else None, gains * unit),
@@ -67,10 +70,15 @@ def _distances(
     remainder: Array | None,
     gains: Array,
     terms: tuple[float, float, float],
+    twice: bool,
 ) -> None:
     backend, (gain, factor, constant) = block.backend, terms
     scores = block.times(axes, bias).dense()
     squared = backend.astype(backend.row_squares(scores * gains), F64)
+    if remainder is not None and twice:
+        # That rounding lies along the axes, so a second projection removes it.
+        block = Block(backend, block.dense() - remainder - backend.matmul(scores, axes.T))
+        scores, remainder = block.times(axes).dense(), remainder * 0.0
     if remainder is not None:
         squared += backend.astype(block.residuals(scores, axes.T, remainder), F64) * gain * gain
     out[:, 0] = backend.xp.astype(squared * factor + constant, out.dtype)

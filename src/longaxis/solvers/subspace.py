@@ -10,10 +10,12 @@ import numpy as np
 
 from longaxis import accuracy
 from longaxis.backends.factorisations import orthonormalise, random_panel
-from longaxis.dtypes import Host
-from longaxis.matrix.matrix import Matrix
+from longaxis.dtypes import Array, Host
+from longaxis.matrix.matrix import Matrix, View
 from longaxis.precisions.floats import FLOAT64
 from longaxis.solvers.iteration import ALWAYS_DIRECT, enough_residuals, rough_tail, unconverged
+from longaxis.solvers.lanczos import Lanczos
+from longaxis.solvers.quadrature import quadrature
 from longaxis.solvers.refined import Refined
 from longaxis.solvers.solution import Solution, Tail, conclude, stable_errors
 from longaxis.solvers.step import Attempt, Problem, Stage, Step
@@ -21,6 +23,9 @@ from longaxis.solvers.step import Attempt, Problem, Stage, Step
 _SPARE = 8
 """Random vectors beside the start, to find any component that its rounding had hidden."""
 _FEWEST_SWEEPS, _USUAL_SWEEPS, _MOST_SWEEPS = 3, 4, 300
+_BLURRED = 1 / 32
+"""An error of this share in the tail's sum could move the residual's limit by half a percent."""
+_PANEL, _SHAPE_PASSES = 16, 4
 
 
 class Subspace(Step):
@@ -78,9 +83,7 @@ class Subspace(Step):
             before, vectors = vectors, backend.matmul(basis, turn[:, : len(values)])
 
             # Within the span the SVD is already right, and the product has only rounding to add.
-            image, _ = view.product(vectors, FLOAT64)
-            for _ in range(2):
-                image = image - backend.matmul(vectors, backend.matmul(vectors.T, image))
+            image = _outside(view, vectors, view.product(vectors, FLOAT64)[0])
             residuals = np.sqrt(backend.to_host(backend.row_squares(image.T)))
             squares = values[: count + 1] ** 2
             estimate, inherited = stable_errors(view, goal, values, vectors, count)
@@ -88,7 +91,7 @@ class Subspace(Step):
                 accuracy.from_squares(squares, 0 * squares, count, residuals[: count + 1])
             )
             left_over = max(0.0, total - float(squares[:count].sum()))
-            tail = _tail(previous, values, count, left_over, inherited + FLOAT64.rounding * total)
+            tail = Tail.of(np.array([left_over]), inherited + FLOAT64.rounding * total)
             tail = Tail.of(found[count:] ** 2, inherited) if complete else tail
             solution = conclude(view, goal, values, vectors, estimate, tail)
             converged = complete or (
@@ -97,18 +100,29 @@ class Subspace(Step):
             if converged and not complete and not solution.tail_is_clear:
                 # The trace has cancelled, so one more pass measures what is left out.
                 left_over, passes = view.squares_outside(vectors[:, :count]), passes + 1
-                tail = _tail(previous, values, count, left_over, inherited)
+                tail = Tail.of(np.array([left_over]), inherited)
                 solution = conclude(view, goal, values, vectors, estimate, tail)
                 converged = self._is_done(solution, residuals)
             if converged or sweeps >= min(patience, _MOST_SWEEPS):
-                return (solution if converged else unconverged(solution))._replace(
-                    solver="randomized" if previous.gram is None else "refined",
-                    description=f"{sweeps} sweeps of QR",
-                    passes=passes + 2 * sweeps,
-                    gram=None if previous.precision.rounding > FLOAT64.rounding else previous.gram,
-                )
+                break
             directions = image / backend.asarray(np.where(residuals > 0, residuals, 1.0))
             additions = xp.concat([directions, before], axis=1)
+
+        if not complete:
+            # The residual's limit needs the tail's shape, which earlier rounding may have hidden.
+            shape = previous.tail.squares, previous.tail.multiplicities
+            is_hidden = previous.n_components != count or previous.tail.error > _BLURRED * left_over
+            if is_hidden and converged and goal.tail_tol < 1:
+                shape = _spectrum_outside(view, vectors[:, :count], rng)
+                passes += _SHAPE_PASSES
+            tail = rough_tail(shape, 0, squares[count - 1], left_over, tail.error)
+        return (solution if converged else unconverged(solution))._replace(
+            tail=tail,
+            solver="randomized" if previous.gram is None else "refined",
+            description=f"{sweeps} sweeps of QR",
+            passes=passes + 2 * sweeps,
+            gram=None if previous.precision.rounding > FLOAT64.rounding else previous.gram,
+        )
 
     def _is_done(self, solution: Solution, residuals: Host) -> bool:
         goal, values = self.problem.goal, solution.values
@@ -124,12 +138,22 @@ class Subspace(Step):
         return solution.excess <= 1 and solution.rank_is_clear and bool(is_small.all())
 
 
-def _tail(previous: Solution, values: Host, count: int, total: float, error: float) -> Tail:
-    """In the shape that the earlier step saw, unless its rounding hid that."""
-    squares, multiplicities, earlier_error = previous.tail
-    if previous.n_components != count or earlier_error > total:
-        # The spare values lead, and the other directions share what they leave.
-        spare, others = values[count:] ** 2, previous.view.size - len(values)
-        level = max(0.0, total - spare.sum()) / max(1, others)
-        squares, multiplicities = np.append(spare, level), np.append(np.ones(len(spare)), others)
-    return rough_tail((squares, multiplicities), 0, values[count - 1] ** 2, total, error)
+def _spectrum_outside(view: View, vectors: Array, rng: np.random.Generator) -> tuple[Host, Host]:
+    """Roughly, by Lanczos on what the vectors leave, so that their own rounding stays out of it."""
+
+    def times(basis: Array) -> Array:
+        image, _ = view.product(_outside(view, vectors, basis), FLOAT64)
+        return _outside(view, vectors, image)
+
+    lanczos = Lanczos(view.backend, times, view.size, _PANEL, rng)
+    for _ in range(_SHAPE_PASSES):
+        if lanczos.dimension < view.size:
+            lanczos.step()
+    return quadrature(lanczos, lanczos.ritz())
+
+
+def _outside(view: View, vectors: Array, columns: Array) -> Array:
+    """Twice, since the first projection leaves its rounding along the vectors."""
+    for _ in range(2):
+        columns = columns - view.backend.matmul(vectors, view.backend.matmul(vectors.T, columns))
+    return columns
