@@ -41,7 +41,7 @@ class Verdict:
 
     @property
     def worst(self):
-        return max(self.ratios.values())
+        return max(self.ratios.values(), default=0.0)
 
 
 class Exact:
@@ -112,7 +112,7 @@ class Exact:
                 true *= np.outer(self.scale**power, self.scale**power)
                 ratios[name] = _by_entry(host(getattr(pca, name)()), true)
         rounds = has_rounding_inside or (has_rest and not has_noise)
-        return Verdict(ratios or {"none": 0.0}, "rounding" if rounds else "tie" if is_tie else None)
+        return Verdict(ratios, "rounding" if rounds else "tie" if is_tie else None)
 
     def _rounding_only(self, count):
         """Whether what is left out, and whether any component, is no more than rounding."""
@@ -122,7 +122,7 @@ class Exact:
         room = np.count_nonzero(self.w) - self.center
         if room < np.count_nonzero(self.live):
             # With few rows, the rounding of all the other columns falls on each component too.
-            inside, spare = inside + outside / room, room - count
+            inside, spare = inside + outside / max(spare, 1) * (spare + count) / room, room - count
         is_rounding = np.sqrt(self.variances[count:].sum()) <= (
             np.sqrt(outside) + np.sqrt(max(spare, 0)) * self.floor
         )
@@ -158,11 +158,10 @@ def _relative(found, true):
 
 
 def _by_row(found, true):
-    """Against the row's own value or the median one, whichever is larger."""
-    return _finite(
-        (abs(host(found) - true) / np.maximum(true, np.median(true) or true.mean())).max()
-        / RELATIVE
-    )
+    """Against the row's own value or the typical one, whichever is larger."""
+    # Where most rows are at a distance of exactly 0, the median is only the truth's own rounding.
+    typical = max(np.median(true), 1e-6 * true.mean())
+    return _finite((abs(host(found) - true) / np.maximum(true, typical)).max() / RELATIVE)
 
 
 def _by_entry(found, true):

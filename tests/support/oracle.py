@@ -45,9 +45,10 @@ def standardised(X, weights=None, center=True, scale=False):
     mean = np.ldexp(mean, exponents)
     if scale is True:
         scale = np.ldexp(np.sqrt(_sum(D * D) / divisor), exponents)
-        # A column that is constant up to its own rounding is constant.
-        flat = scale <= 2 * stored_eps(X) * np.abs(mean)
-        D[:, flat], scale[flat] = 0.0, 0.0
+        # A column that is constant up to its own rounding is constant. Its divisor is the power
+        # of two below its mean, so that the same rounding in new rows stays negligible.
+        flat = (scale <= 2 * stored_eps(X) * np.abs(mean)) & (scale > 0)
+        D[:, flat], scale[flat] = 0.0, 2 ** np.floor(np.log2(np.maximum(np.abs(mean[flat]), 1)))
     scale = np.where(scale, scale, np.ones_like(mean))
     return np.ldexp(D, exponents) / scale, mean, scale, divisor
 
@@ -98,6 +99,11 @@ def truth_of(X, weights=None, center=True, scale=False, *, exact=False):
         wide = len(D) < D.shape[1]
         basis, factor = _tree_qr(D.T if wide else D, with_basis=wide)
         left, values, axes = np.linalg.svd(factor)
+        small = values < 1e-6 * values[0]
+        if small.any():
+            # On repeated rows QR leaves null values at 40 ε σ₁. In this basis it rounds far less.
+            rotated = _tree_qr((D.T if wide else D) @ axes.T, with_basis=False)[1]
+            values[small] = np.linalg.svd(rotated, compute_uv=False)[small]
         axes = (basis @ left).T if wide else axes
         values = np.ldexp(values, exponent)
     return Truth(values, axes, mean, scale, limit, divisor)

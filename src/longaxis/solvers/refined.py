@@ -61,6 +61,10 @@ class Refined(Step):
         factor, factor_rounding = graded_factor(backend, rotated)
         _, values, turn = backend.svd(factor)
         vectors, squares = backend.matmul(start.vectors, turn), values**2
+        # The small directions are now right beside their own size, and the large ones lean on them
+        # by a rounding. Left in, that would carry a share ε of σ₁ into every residual.
+        leaning = backend.xp.tril(backend.matmul(vectors.T, vectors), k=-1)
+        vectors = vectors - backend.matmul(vectors, leaning)
 
         diagonal = np.maximum(backend.diagonal(rotated), 0.0)
         entry_errors = (FLOAT64.rounding + factor_rounding) * diagonal

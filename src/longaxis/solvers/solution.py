@@ -128,4 +128,5 @@ def stable_errors(
     squares = values**2
     errors = accuracy.squared_errors(squares, view.inherited.noise(squares, vectors))
     outside = view.inherited.outside(vectors[:, :count], float(squares[count:].sum()))
-    return estimate.plus(accuracy.from_squares(squares, errors, count)), outside
+    estimate = estimate.plus(accuracy.from_squares(squares, errors, count))
+    return estimate, outside if count < view.size else 0.0
