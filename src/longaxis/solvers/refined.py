@@ -63,7 +63,8 @@ class Refined(Step):
         vectors, squares = backend.matmul(start.vectors, turn), values**2
         # The small directions are now right beside their own size, and the large ones lean on them
         # by a rounding. Left in, that would carry a share ε of σ₁ into every residual.
-        leaning = backend.xp.tril(backend.matmul(vectors.T, vectors), k=-1)
+        below = backend.asarray(np.tri(len(values), k=-1))
+        leaning = backend.matmul(vectors.T, vectors) * below
         vectors = vectors - backend.matmul(vectors, leaning)
 
         diagonal = np.maximum(backend.diagonal(rotated), 0.0)
