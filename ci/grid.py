@@ -33,7 +33,7 @@ OPTIONS = {
     "tol=0": {"tol": 0},
     "share": {"n_components": 0.8},
     "to float32": {"dtype": "float32"},
-    "small blocks": {"memory_limit": 150_000},
+    "small blocks": {"memory_limit": 200_000},
 }
 MANY_BLOCKS = {"memory_limit": 20_000}
 HOST_CONTAINERS = ("fortran", "frame", "sparse", "memmap", "hdf5", "zarr", "dask")

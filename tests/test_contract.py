@@ -154,6 +154,17 @@ def test_rounding_that_adds_up_over_a_large_cluster_is_reported():
     check_fit(pca, X, contract=False)
 
 
+@pytest.mark.parametrize("wide", [False, True])
+def test_copies_of_a_column_round_alike_and_the_report_knows(wide):
+    for seed in range(4):
+        rows = problems.conditioned(8, 3, 300, seed)[np.arange(600) % 8]
+        X = np.repeat(rows, 100, axis=1).astype("float32")
+        X = X.T if wide else X
+        with pytest.warns(AccuracyWarning):
+            pca = PCA(3, svd_solver="covariance_eigh").fit(X)
+        check_fit(pca, X, contract=False)
+
+
 def test_refining_null_directions_beside_roughly_known_ones():
     X = problems.make("outliers", 262, 207, 34219).astype("float32").astype(float)
     weights = np.arange(262) % 3 != 2
@@ -250,3 +261,11 @@ def test_near_ties_show_in_the_axis_error():
     report = PCA().fit(problems.with_spectrum(500, 4, [3, 2, 2, 1])).report_
     assert list(report.axis_error > 0.5) == [False, True, True, False]
     assert report.axis_error[0] < 1e-12
+
+
+@pytest.mark.parametrize(("rows", "width", "seed"), [(2415, 130, 172), (1076, 200, 191)])
+def test_lapacks_qr_of_long_runs_of_equal_rows(rows, width, seed, monkeypatch):
+    monkeypatch.setattr("longaxis.backends.host.WORTH_COMPILING", np.inf)
+    X = problems.make("outliers", rows, width, seed)
+    X = ((X - X.min()) / np.ptp(X) * 255).astype("uint8")
+    check_fit(PCA(svd_solver="full").fit(X), X)

@@ -55,6 +55,14 @@ def test_easy_data_takes_one_pass(shape, dtype):
     assert pca.report_.passes == 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_far_rows_keep_their_distances_where_integer_products_are_offered(seed):
+    X = np.random.default_rng(seed).standard_t(1.5, (20_000, 50)).astype("float32")
+    pca = PCA(1, scale=True).fit(X)
+    assert Exact(X, scale=True).judge(pca).worst <= 1
+    assert not pca.report_.reason.endswith("integers: meets the contract.")
+
+
 def false_alarms(root, rows, count, repeats, **options):
     """The share of new rows above the residual's 1% limit, for a covariance of rootᵀ root."""
     rng = np.random.default_rng(0)
@@ -101,3 +109,11 @@ def test_a_stream_that_leaves_nothing_out_has_no_doubt_about_it():
         pca = PCA().fit(iter(np.array_split(X, 2)))
         assert pca.noise_variance_ == 0
         assert np.isfinite(pca.control_limits()).all()
+
+
+@pytest.mark.parametrize("solver", ["auto", "randomized"])
+@pytest.mark.parametrize("copies", [40, 295])
+def test_an_iteration_counts_repeated_values_that_are_left_out(copies, solver):
+    values = np.concatenate([30 / np.arange(1, 6), np.ones(copies), np.full(295 - copies, 0.05)])
+    X = problems.with_spectrum(900, 300, values).astype("float32")
+    check_derived(PCA(5, svd_solver=solver).fit(X), X)

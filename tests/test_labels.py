@@ -124,3 +124,23 @@ def test_netcdf_with_its_masking_turned_off_gives_what_it_reads(variable):
     stored = variable(sea_grid(80, 9)[0], packed=True)
     stored.set_auto_maskandscale(False)
     check_fit(PCA(2).fit(stored), stored[:])
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit", "fit_transform"])
+def test_weights_in_another_order_than_the_rows_are_refused(method):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(problems.falling(30, 3), index=[f"row {i}" for i in range(30)])
+    weights = pd.Series(np.arange(30.0), frame.index)
+    for X, w in ((frame, weights), (xr.DataArray(frame), xr.DataArray(weights))):
+        pca = PCA(2)
+        getattr(pca, method)(X, sample_weight=w)
+        check_fit(pca, frame.to_numpy(), weights.to_numpy())
+        with pytest.raises(ValueError, match=r"sample_weight .* another order"):
+            getattr(pca, method)(X, sample_weight=w[::-1])
+    # Integer labels of pandas go by position, as they do for columns.
+    PCA(2).fit(frame.reset_index(drop=True), sample_weight=weights.reset_index(drop=True)[::-1])
+
+
+def test_a_series_of_divisors_finds_its_coordinates(stations):
+    deviations = stations.std("time")
+    assert_allclose(PCA(2, scale=deviations.to_series()[::-1]).fit(stations).scale_, deviations)

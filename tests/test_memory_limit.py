@@ -77,3 +77,16 @@ def test_a_limit_on_the_address_space_bounds_the_plan():
             PCA().fit(np.broadcast_to(1.0, (20_000, 10_000)))
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)
+
+
+@pytest.mark.parametrize("count", [2, None])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_widest_data_that_is_accepted_stays_within_the_limit(dtype, count):
+    X = problems.with_spectrum(100, 44_000, [3, 2, 1]).astype(dtype)
+    for width in range(44_000, 0, -1000):
+        try:
+            working = working_bytes(X[:, :width], count)[1]
+        except MemoryError:
+            continue
+        break
+    assert working <= LIMIT

@@ -123,8 +123,8 @@ def test_memory_does_not_grow_with_the_rows():
 @pytest.mark.parametrize("solver", ["auto", "full", "covariance_svd", "refined"])
 def test_wide_data_builds_no_matrix_of_its_width(solver):
     X = np.random.default_rng(0).random((100, 250_000), dtype="float32")
-    pca = PCA(3, svd_solver=solver, memory_limit="32MB")
-    assert peak_bytes(lambda: pca.fit(X)) < X.nbytes
+    pca = PCA(3, svd_solver=solver, memory_limit="48MB")
+    assert peak_bytes(lambda: pca.fit(X)) < 48e6 < X.nbytes
     np.testing.assert_allclose(
         pca.transform(X).var(axis=0, ddof=1), pca.explained_variance_, rtol=1e-4
     )

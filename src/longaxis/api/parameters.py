@@ -47,6 +47,10 @@ def read_settings(p: Any) -> Settings:
 def match_scale(settings: Settings, scale: Any, layout: Layout) -> Settings:
     """With the divisors in the order of the columns, if both have labels."""
     labels = None if isinstance(settings.scale, bool) else scale_labels(scale)
+    if labels is None and hasattr(scale, "iloc") and layout.labelling == "keys":
+        # A Series labelled 0, 1, 2, ... goes by position, unless those are the columns' own keys.
+        counted = tuple(map(str, scale.index))
+        labels = counted if set(counted) == set(layout.labels or ()) else None
     if labels is None or layout.labels is None or labels == layout.labels:
         return settings
     divisors = dict(zip(labels, np.asarray(settings.scale), strict=True))

@@ -28,6 +28,7 @@ from longaxis.runners.devices import origin_of
 from longaxis.runners.progress import Progress
 from longaxis.runners.runner import Resources
 from longaxis.tables.intake import open_columns, open_table
+from longaxis.tables.labelled import check_row_order
 from longaxis.tables.layout import Layout
 from longaxis.tables.table import Request, Table
 
@@ -175,7 +176,7 @@ class PCA(
             self._adopt(self._fit_batches(X, sample_weight, settings))
             return self
         with open_columns(X, Request(self._resources())) as table:
-            state = self._fit_table(table, sample_weight, settings)
+            state = self._fit_table(X, table, sample_weight, settings)
         self._adopt(state)
         return self
 
@@ -202,7 +203,7 @@ class PCA(
         """
         settings = read_settings(self)
         with open_columns(X, Request(self._resources())) as table:
-            state = self._fit_table(table, sample_weight, settings)
+            state = self._fit_table(X, table, sample_weight, settings)
             map, is_few = state.model.map, self.device in _STAYS_ON_HOST and is_few_rows(X)
             few_rows = FewRows.of(map, self.whiten) if is_few else None
             scores = few_rows.scores(X) if few_rows else None
@@ -486,7 +487,8 @@ class PCA(
         if layout.labels != expected and sorted(layout.labels) == sorted(expected):
             raise ValueError(f"The score columns are out of order. Pass X[{list(expected)}].")
 
-    def _fit_table(self, table: Table, sample_weight: Any, settings: Settings) -> State:
+    def _fit_table(self, X: Any, table: Table, sample_weight: Any, settings: Settings) -> State:
+        check_row_order(X, sample_weight)
         weights = read_weights(sample_weight, table.shape[0])
         settings = match_scale(settings, self.scale, table.layout)
         return State(fitting.fit_table(table, weights, settings), table.origin)
@@ -497,6 +499,7 @@ class PCA(
         earlier = self._fitted.fitted if self.__sklearn_is_fitted__() else None
         with self._open_like_fit(X, resources, None) as table:
             layout = earlier.layout.joined(table.layout, "X") if earlier else table.layout
+            check_row_order(X, sample_weight)
             weights = read_weights(sample_weight, table.shape[0])
             settings = match_scale(settings, self.scale, layout)
             return State(fitting.add_batch(earlier, table, weights, layout, settings), table.origin)

@@ -213,6 +213,8 @@ class Backend:
         xp, width = self.xp, matrix.shape[1]
         # On repeated rows, the rounding of a reflection grows in proportion to its length.
         slab = max(256, min(4 * width, 1024), 2 * width + 2)
+        if slab > 256 and matrix.shape[0] > 1:
+            matrix = self._stirred(matrix)
         while matrix.shape[0] > 3 * slab // 2:
             slabs = -(-matrix.shape[0] // slab)
             length = matrix.shape[0] // slabs
@@ -221,6 +223,15 @@ class Backend:
             is_whole = slabs * length == matrix.shape[0]
             matrix = factors if is_whole else xp.concat([factors, matrix[slabs * length :, :]])
         return self._r_factor(matrix)
+
+    def _stirred(self, matrix: Array) -> Array:
+        """With each pair of rows turned by its own angle: the same R, but no repeated rows."""
+        half = matrix.shape[0] // 2
+        angles = np.arange(half, dtype=F64)[:, None]
+        cos, sin = self.asarray(np.cos(angles)), self.asarray(np.sin(angles))
+        upper, lower = matrix[:half, :], matrix[half : 2 * half, :]
+        odd = [matrix[-1:, :]] * (matrix.shape[0] % 2)
+        return self.xp.concat([upper * cos + lower * sin, lower * cos - upper * sin, *odd])
 
     def _r_factor(self, matrices: Array) -> Array:
         return self.xp.linalg.qr(matrices)[1]

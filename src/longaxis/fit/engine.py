@@ -25,7 +25,7 @@ from longaxis.tables.layout import Layout
 _SCORE_SLACK = 2.0
 """A relative error δ in the noise moves the `score` of wide data by (d − n) δ / 2, of which 0.04 is
 allowed. The estimates are 24 times the usual error of a sum over so many columns: 24 · 0.08 ≈ 2."""
-_VECTORS_PER_COLUMN = 12
+_VECTORS_PER_COLUMN = 24
 """The float64 numbers that a fit holds for each column at its peak, beside its results."""
 
 
@@ -35,7 +35,7 @@ class TooFewRowsError(ValueError):
 
 def open_matrix(data: Data) -> Matrix:
     rows, width = data.table.shape
-    data.table.runner.require(
+    data.table.runner.reserve(
         8.0 * _VECTORS_PER_COLUMN * width,
         f"Keeping the statistics of {width:,} columns",
         "Raise the limit, or pass fewer columns.",

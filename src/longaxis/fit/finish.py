@@ -24,6 +24,8 @@ _MAGNIFIED = DEFAULT_TOL[F32] / 10 / EPS[F32]
 _SPLIT_CELLS = 2**14
 _PANEL_COPIES = 6
 """The float64 copies of a panel that making it orthonormal holds at once."""
+_PADDED = 16
+"""Compiled products pad a narrower panel to this many vectors."""
 
 
 class Route(NamedTuple):
@@ -121,9 +123,10 @@ def make_orthonormal(
         return vectors
     panel_bytes = 8.0 * _PANEL_COPIES * length
     runner.require(2 * panel_bytes, "Making the axes orthonormal", "Raise memory_limit.")
-    panel = int(runner.budget / 2 // panel_bytes)
+    panel = max(1, int(runner.spare // panel_bytes))
     # On repeated columns a sum of ordinary length can round by 60 ε, more than the least floor.
-    longest = 64 if goal.floor < 100 * EPS[F64] else None
+    # Short sums also spare a narrow panel the copy that a compiled product pads to full width.
+    longest = 64 if goal.floor < 100 * EPS[F64] or panel < _PADDED else None
     for start in (*range(first, known, panel), *range(known, count, panel)):
         stop = min(start + panel, known if start < known else count)
         columns, against = vectors[:, start:stop], vectors[:, :start] if start else None

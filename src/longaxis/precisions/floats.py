@@ -2,11 +2,34 @@
 
 from __future__ import annotations
 
-from longaxis.accuracy import GRAM_ROUNDING
-from longaxis.dtypes import EPS, F32, F64
-from longaxis.precisions.precision import Precision, Use
+import numpy as np
 
-FLOAT32 = Precision("float32", F32, F32, GRAM_ROUNDING * EPS[F32], price=0.5)
+from longaxis.accuracy import GRAM_ROUNDING
+from longaxis.backends.base import Backend
+from longaxis.dtypes import EPS, F32, F64, Parts
+from longaxis.precisions.precision import Precision, Use, Verdict, plain_verdict
+
+_PARALLEL = 1 - 1e-4
+_COVERED = 4
+"""GRAM_ROUNDING has room for this many copies of a column."""
+_SAMPLE = 64
+
+
+def _judge_copies(precision: Precision, backend: Backend, parts: Parts) -> Verdict:
+    """Copies of a column all round the same way, so their errors add up in full.
+
+    In float64, the eigensolver's own error already covers that.
+    """
+    squares, relative, per_column = verdict = plain_verdict(precision, backend, parts)
+    if len(squares) <= _COVERED:
+        return verdict
+    step, norms = -(-len(squares) // _SAMPLE), np.sqrt(squares)
+    products = np.abs(backend.to_host(parts[0][::step, :]))
+    copies = np.count_nonzero(products > _PARALLEL * norms[::step, None] * norms, axis=0)
+    return Verdict(squares, relative, per_column * np.maximum(1, (copies - 1) * step / _COVERED))
+
+
+FLOAT32 = Precision("float32", F32, F32, GRAM_ROUNDING * EPS[F32], price=0.5, judge=_judge_copies)
 FLOAT64 = Precision("float64", F64, F64, GRAM_ROUNDING * EPS[F64], price=1.0)
 
 

@@ -7,6 +7,7 @@ they fall with the root of the number of runs, unless a few rows hold most of a 
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ _CONSTANT = 8 * EPS[F32]
 """For the squares of the errors, and for the float32 values that were rounded."""
 _FEWEST_ROWS, _FEWEST_COLUMNS = 4096, 48
 """With fewer rows the estimate mostly fails, and with fewer columns packing takes the gain."""
+_FAR = 10.0
+"""Up to this √rows times its share of a column, a row's T² keeps its 1% under tilted axes."""
 
 
 def offer(use: Use) -> Precision | None:
@@ -31,7 +34,8 @@ def offer(use: Use) -> Precision | None:
     if not (table.has_integer_products and table.sums_float32("gram", use.axis)):
         return None
     rounding = _ONE_RUN * math.sqrt(_RUN / length) + _CONSTANT
-    return Precision("16-bit integers", F32, F32, rounding, 0.29, _gram, _merge, judge)
+    verdict = judge if use.axis else partial(judge, rows=length)
+    return Precision("16-bit integers", F32, F32, rounding, 0.29, _gram, _merge, verdict)
 
 
 def _gram(block: Any, *, sums: bool) -> Parts:
@@ -43,7 +47,7 @@ def _merge(backend: Backend, earlier: Any, later: Any) -> Parts:
     return *add(backend, earlier[:-1], later[:-1]), np.maximum(earlier[-1], later[-1])
 
 
-def judge(precision: Precision, backend: Backend, parts: Any) -> Verdict:
+def judge(precision: Precision, backend: Backend, parts: Any, rows: int = 0) -> Verdict:
     """An eigenvalue λ errs with a deviation that follows √(λ Σⱼ vⱼ² peakⱼ).
 
     A peak is the most that one run holds of a column's sum of squares. For any b, twice that root
@@ -55,4 +59,7 @@ def judge(precision: Precision, backend: Backend, parts: Any) -> Verdict:
     shares = np.divide(peaks, squares, out=np.zeros_like(peaks), where=squares > 0)
     balance = math.sqrt(np.median(shares[squares > 0]) if squares.any() else 1.0)
     per_column = _ONE_RUN / balance * peaks + _CONSTANT * squares
+    if rows:
+        # A run that holds far more than its share may be one outlier, which magnifies any tilt.
+        per_column *= np.maximum(1.0, math.sqrt(rows) * (shares - _RUN / rows) / _FAR)
     return Verdict(squares, _ONE_RUN * balance + _CONSTANT, per_column)

@@ -63,6 +63,8 @@ class Runner:
         self.capacity = self._capacity()
         self.budget = min(self.capacity, resources.memory_limit or self.capacity)
         """The bytes of working memory."""
+        self.spare = self.budget // 2
+        """What the blocks of a pass may take of it."""
 
     def __enter__(self) -> Self:
         # Overflow and NaN are found from the results, and get their own errors.
@@ -83,6 +85,11 @@ class Runner:
                 f"{what} needs {format_bytes(nbytes)}, and {bound} {format_bytes(available)}. "
                 + remedy
             )
+
+    def reserve(self, nbytes: float, what: str, remedy: str) -> None:
+        """As `require`, for memory that stays in use while passes run."""
+        self.require(nbytes, what, remedy)
+        self.spare = min(self.spare, max(self.budget - int(nbytes), self.budget // 8))
 
     def uploader(self, shape: tuple[int, int]) -> Uploader:
         return Uploader(self.backend)
@@ -162,7 +169,7 @@ class Runner:
         if workers == 1 and total * line <= min(block_bytes, self.budget // 8):
             return [[slice(0, total)]]
         state = _COPIES * 8 * job.vectors * table.shape[1 - job.axis]
-        allowance = min(self.budget // 2, max(_WORKING_MEMORY * max(2, workers), table.entries * 2))
+        allowance = min(self.spare, max(_WORKING_MEMORY * max(2, workers), table.entries * 2))
         workers = int(max(1, min(workers, allowance // max(1, state * 4 // 3))))
         room = max(allowance / workers - state, allowance / workers / 4)
         length = min(max(block_bytes // line, job.min_length), room // (_COPIES * line))

@@ -19,6 +19,7 @@ from longaxis.matrix.matrix import Gram
 from longaxis.precisions.floats import FLOAT32
 from longaxis.precisions.precision import Precision
 from longaxis.solvers.lanczos import Lanczos, Ritz
+from longaxis.solvers.quadrature import quadrature
 from longaxis.solvers.solution import Solution, Tail, conclude
 from longaxis.solvers.step import Problem
 
@@ -138,7 +139,8 @@ def iterate(
         if complete or crowded or gives_up or is_new or distance <= aim:
             if ritz.coordinates.shape[1] < lanczos.dimension and not lanczos.restarted:
                 ritz = lanczos.ritz()
-            spectrum = _quadrature(lanczos, ritz, spectrum)
+            # After a restart, the random start is no longer in the basis.
+            spectrum = spectrum if lanczos.restarted else quadrature(lanczos, ritz)
             solution, target, hopeless = _assess(gram, goal, lanczos, ritz, spectrum, count)
             solution, distance = solution._replace(passes=steps), target.distance(ritz)
             if complete or (hopeless and not must_converge):
@@ -258,15 +260,3 @@ def _steps_remaining(history: list[tuple[int, float]]) -> float:
         return min(now / 2, _FEW_STEPS) if distance < _NEAR else now / 2
     then, was = history[-2]
     return math.log(max(distance, 1.0)) / math.log(was / distance) * (now - then)
-
-
-def _quadrature(lanczos: Lanczos, ritz: Ritz, before: tuple[Host, Host]) -> tuple[Host, Host]:
-    """The whole spectrum, roughly: a random start weighs each Ritz value by what it stands for."""
-    if lanczos.restarted:
-        # The start is no longer in the basis.
-        return before
-    weights = (ritz.coordinates[: lanczos.panel] ** 2).sum(axis=0) * lanczos.size / lanczos.panel
-    spacing = -np.diff(ritz.squares, append=0.0)
-    converged = ritz.residuals <= np.maximum(spacing, ritz.squares / 100)
-    weights[np.logical_and.accumulate(converged)] = 1
-    return ritz.squares, weights
