@@ -60,6 +60,12 @@ def test_a_column_that_varies_a_little_more_than_its_rounding_is_kept(dtype):
     assert pca.rank_ == 4
 
 
+def test_constant_columns_add_no_rounding_to_what_is_left_out():
+    X = np.zeros((2000, 60), "float32")
+    X[:, :6] = 1e6 + np.random.default_rng(0).standard_normal((2000, 6)) * [9, 5, *[0.3] * 4]
+    check_derived(PCA(2).fit(X), X)
+
+
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("rows", [100, 400])
 def test_timestamps_do_not_make_noise_of_small_columns(rows, way):

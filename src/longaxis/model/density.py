@@ -70,6 +70,6 @@ def warn_if_tail_is_in_doubt(model: Model) -> None:
 
 def _floored(model: Model) -> tuple[Host, float]:
     """The deviations and the noise, kept above rounding so that the density stays finite."""
-    least = model.tail_noise or EPS[model.map.dtype]
+    least = model.noise_floor or EPS[model.map.dtype]
     levels = np.where(model.noise_levels > 0, model.noise_levels, least)
     return np.maximum(model.map.deviations, levels), max(noise_deviation(model), least)

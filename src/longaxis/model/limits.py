@@ -62,7 +62,7 @@ def _residual(model: Model, settings: Settings, rows: float, alpha: float) -> fl
         share *= totals.divisor / totals.weight
     # What rounding alone can reach: that of the input, and that of computing a residual.
     stored = (
-        max(0, min(left_out, totals.samples)) * (model.tail_noise / total) ** 2 if total else 0.0
+        max(0, min(left_out, totals.samples)) * (model.noise_floor / total) ** 2 if total else 0.0
     )
     computed = (50 * EPS[map.dtype if map.axes_low is None else F64]) ** 2
     is_noise = model.tail_share <= stored

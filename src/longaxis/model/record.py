@@ -50,6 +50,14 @@ class Model(NamedTuple):
         left_out = min(self.totals.samples, self.dimensions) - self.n_components
         return self.total_deviation * math.sqrt(self.tail_share / left_out) if left_out > 0 else 0.0
 
+    @property
+    def noise_floor(self) -> float:
+        """What rounding alone makes of `noise_deviation`. Constant columns have none to add."""
+        samples, count = self.totals.samples, self.n_components
+        varying = min(samples, int(np.count_nonzero(self.map.column_deviations))) - count
+        left_out = min(samples, self.dimensions) - count
+        return self.tail_noise * (math.sqrt(varying / left_out) if 0 < varying < left_out else 1.0)
+
     def selected(self, rows: Host) -> Model:
         """With these components, in this order. The others join the tail."""
         dropped = np.delete(self.shares, rows)
