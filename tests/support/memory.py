@@ -2,6 +2,8 @@ import tracemalloc
 
 
 def peak_bytes(work):
+    # Once beforehand, so that compiling a kernel does not count.
+    work()
     tracemalloc.start()
     try:
         work()

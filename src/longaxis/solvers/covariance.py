@@ -22,6 +22,8 @@ _SLOWER = 2.0
 _LEAST_RISK, _RISK_OF_ALL = 0.1, 0.3
 """The chance that a rough precision fails for one component, and what all of them add to it.
 Round guesses: they only decide where the saving is as large as the loss."""
+_SVD_ROUNDING = 64 * EPS64
+"""LAPACK's SVD can leave null values this much higher than its eigensolver does."""
 
 
 class Covariance(Step):
@@ -113,16 +115,17 @@ class CovarianceSvd(Covariance):
     def _decompose(self, gram: Gram, slowness: float, is_kept: bool) -> Solution:
         assert gram.square is not None
         _, squares, vectors = gram.view.backend.svd(gram.square)
-        return from_spectrum(gram, self.problem.goal, Spectrum(squares, lambda _: vectors))
+        spectrum = Spectrum(squares, lambda _: vectors)
+        return from_spectrum(gram, self.problem.goal, spectrum, _SVD_ROUNDING)
 
 
-def from_spectrum(gram: Gram, goal: Goal, spectrum: Spectrum) -> Solution:
+def from_spectrum(gram: Gram, goal: Goal, spectrum: Spectrum, rounding: float = 0.0) -> Solution:
     view, size = gram.view, len(spectrum.values)
     squares = np.maximum(spectrum.values, 0.0)
     values = np.sqrt(squares)
     count = goal.needed(values, view.columns.total)
     vectors = spectrum.leading(min(count + 1, size))
-    absolute = accuracy.eigh_rounding(size) * squares[0]
+    absolute = (accuracy.eigh_rounding(size) + rounding) * squares[0]
     errors = accuracy.squared_errors(squares, gram.rounding.noise(squares, vectors), absolute)
     estimate = accuracy.from_squares(squares, errors, count)
     # The eigensolver keeps the trace, so the tail errs no more than the leading values do.

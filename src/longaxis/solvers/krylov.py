@@ -10,6 +10,7 @@ from longaxis.solvers.iteration import ALWAYS_DIRECT, Forecast, iterate, largest
 from longaxis.solvers.solution import Solution
 from longaxis.solvers.step import Attempt, Problem, Stage, Step
 from longaxis.solvers.subspace import Subspace
+from longaxis.tables.table import Costs
 
 _RISK = 0.2
 """An iteration's cost is a guess, and a wrong one is paid for twice."""
@@ -24,12 +25,14 @@ class Krylov(Step):
     def offers(cls, problem: Problem) -> list[Step]:
         if problem.size <= ALWAYS_DIRECT or 4 * problem.n_components > problem.size:
             return []
-        return cls.forced(problem)[:-1]
+        return [cls(problem, precision) for precision in problem.thin_precisions or (FLOAT64,)]
 
     @classmethod
     def forced(cls, problem: Problem) -> list[Step]:
+        """Priced as dense data in memory, so that every container takes the same steps."""
+        dense = problem._replace(costs=Costs.dense(problem.length, problem.size, problem.rates))
         precisions = problem.thin_precisions or (FLOAT64,)
-        return [*(cls(problem, precision) for precision in precisions), Subspace(problem)]
+        return [*(cls(dense, precision) for precision in precisions), Subspace(problem)]
 
     def cost(self) -> float:
         return Forecast.on_data(self.problem, self.precision).cost

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from longaxis.backends.base import Rates
 from longaxis.backends.blocks import Block
 from longaxis.backends.centring import Centring
 from longaxis.backends.libraries import HOST, Origin, to_host
@@ -54,6 +55,12 @@ class Costs(NamedTuple):
     """For each of those vectors."""
     lanes: int = 16
     """Fewer vectors than this cost as much as this many."""
+
+    @classmethod
+    def dense(cls, length: float, across: int, rates: Rates, fetch: float = 0.0) -> Costs:
+        entries = length * across
+        gram = entries * (across + rates.read)
+        return cls(fetch, gram, entries * rates.read / 2, entries * 4 * rates.thin)
 
 
 class Table:
@@ -109,10 +116,9 @@ class Table:
         return None
 
     def costs(self, axis: int) -> Costs:
-        rates, entries = self.backend.rates, self.entries
-        gram = entries * (self.shape[1 - axis] + rates.read)
-        fetch = entries * self.stored.nbytes * self.fetch_price
-        return Costs(fetch, gram, entries * rates.read / 2, entries * 4 * rates.thin)
+        fetch = self.entries * self.stored.nbytes * self.fetch_price
+        across = self.shape[1 - axis]
+        return Costs.dense(self.entries / across, across, self.backend.rates, fetch)
 
     def sums_float32(self, form: Form, axis: int) -> bool:
         """Whether such a pass is as accurate in float32 as the estimates assume."""
