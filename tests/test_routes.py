@@ -87,7 +87,9 @@ def test_no_cliff_between_neighbouring_shapes():
         X = np.broadcast_to(np.float32(1), (20_001, size))
         table, weights = open_table(X, Request(Resources())), read_weights(None, len(X))
         goal = engine.set_goal(read_settings(PCA(count)), weights.totals, table.layout, X.dtype)
-        problem = planner.describe(engine.open_matrix(Data(table, weights, True, False)), goal, 0)
+        problem = planner.describe(
+            engine.open_matrix(Data(table, weights, True, False), goal), goal, 0
+        )
         return planner.plan("auto", problem._replace(memory=2**40)).steps[0].cost()
 
     for count in (2, 20, 100):

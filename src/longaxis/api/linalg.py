@@ -88,7 +88,7 @@ def svd(A: Any, k: int | None = None, *, tol: float | None = None, device: Any =
         goal = engine.set_goal(settings, weights.totals, table.layout, table.stored.output)
         # Nothing here depends on the values that are left out.
         goal = goal._replace(tail_tol=1.0)
-        matrix = engine.open_matrix(Data(table, weights, center=False, scale=False))
+        matrix = engine.open_matrix(Data(table, weights, center=False, scale=False), goal)
         model, _ = engine.decompose(matrix, goal, settings)
         values, dtype = model.report.singular_values, goal.dtype
         left = table.backend.asarray(transform(model.map, table, dtype, reciprocals(values, goal)))

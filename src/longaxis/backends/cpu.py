@@ -63,7 +63,12 @@ class NumpyBackend(Backend):
         return super().cross(a, b, longest)
 
     def row_squares(self, matrix: Any) -> Host:
-        return np.einsum("ij,ij->i", matrix, matrix)
+        # einsum is the faster for short rows, once its set-up is repaid.
+        return (
+            np.vecdot(matrix, matrix)
+            if matrix.size < 512
+            else np.einsum("ij,ij->i", matrix, matrix)
+        )
 
     def spectrum(self, matrix: Any, count: int | None = None) -> Spectrum:
         values, vectors = np.linalg.eigh(matrix)

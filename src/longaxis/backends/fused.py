@@ -24,6 +24,7 @@ from longaxis.dtypes import F64, Array, DType, Host, Parts
 _UNTHREADED = 2**18
 """OpenBLAS does a product of fewer multiplications on the calling thread."""
 _WORTH_BLAS_THREADS = 2**33
+_MANY_RESULTS, _STRETCH = 100, 512
 _WIDEST_QR = 1000
 _UNTHREADED_CHOLESKY, _LARGEST_CHOLESKY = 32, 800
 _LARGEST_FULL_SPECTRUM = 900
@@ -132,7 +133,7 @@ class FusedBlock(Block):
             return self.transposed().dense().T
         return Centring(shift, up=scale, roots=row_scale).apply(self.backend, raw, self.dtype)[0]
 
-    def transposed(self) -> Block:
+    def transposed(self) -> FusedBlock:
         raw, shift, row_shift, scale, row_scale = self.rows
         rows = Rows(raw.T, row_shift, shift, row_scale, scale)
         block = FusedBlock(self.backend, rows, self.dtype, self._column_roots, self.first)
@@ -162,7 +163,18 @@ class FusedBlock(Block):
         return thin.product(self.rows, basis, offset, self._weights)[: 2 + (offset is not None)]
 
     def affine(self, matrix: Any, bias: Any, out: Any) -> float:
-        return thin.affine(self.rows, matrix, bias, out)
+        is_by_column = out.strides[0] < out.strides[1]
+        if not (is_by_column and bias is None and out.shape[1] >= _MANY_RESULTS):
+            return thin.affine(self.rows, matrix, bias, out)
+        # The kernel stores along rows, so it is given the transposed product, a stretch at a time.
+        unflipped, total = self.transposed().rows, 0.0
+        raw, shift, _, scale, roots = unflipped
+        for start in range(0, len(out), _STRETCH):
+            span = slice(start, start + _STRETCH)
+            centring = Centring(shift, up=scale, roots=roots).part(1, span)
+            columns: Any = centring.apply(self.backend, raw[:, span], self.dtype)[0]
+            total += thin.affine(Rows(matrix.T), columns, None, out[span].T)
+        return total
 
     @property
     def _weights(self) -> Any:

@@ -18,6 +18,7 @@ from longaxis.matrix.weights import Totals
 from longaxis.matrix.wide import WideMatrix
 from longaxis.model.fitted import Settings
 from longaxis.model.record import Model
+from longaxis.solvers.iteration import ALWAYS_DIRECT
 from longaxis.solvers.solution import Solution
 from longaxis.solvers.step import Step
 from longaxis.tables.layout import Layout
@@ -25,6 +26,7 @@ from longaxis.tables.layout import Layout
 _SCORE_SLACK = 2.0
 """A relative error δ in the noise moves the `score` of wide data by (d − n) δ / 2, of which 0.04 is
 allowed. The estimates are 24 times the usual error of a sum over so many columns: 24 · 0.08 ≈ 2."""
+_NEARLY_SQUARE = 1.1
 _VECTORS_PER_COLUMN = 24
 """The float64 numbers that a fit holds for each column at its peak, beside its results."""
 
@@ -33,15 +35,18 @@ class TooFewRowsError(ValueError):
     """More rows would make this request valid."""
 
 
-def open_matrix(data: Data) -> Matrix:
+def open_matrix(data: Data, goal: Goal) -> Matrix:
     rows, width = data.table.shape
     data.table.runner.reserve(
         8.0 * _VECTORS_PER_COLUMN * width,
         f"Keeping the statistics of {width:,} columns",
         "Raise the limit, or pass fewer columns.",
     )
+    # Few components of a large, nearly square table spare the extra passes of a wide one.
+    is_few = isinstance(goal.wanted, int) and max(ALWAYS_DIRECT, 4 * goal.wanted) < rows
     # Centring takes one dimension from the rows.
-    return WideMatrix(data) if rows - data.center < width else TallMatrix(data)
+    most = _NEARLY_SQUARE * rows if is_few else rows - data.center
+    return WideMatrix(data) if width > most else TallMatrix(data)
 
 
 def check_width(settings: Settings, layout: Layout) -> None:

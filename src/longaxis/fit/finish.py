@@ -59,7 +59,7 @@ def build_model(solution: Solution, goal: Goal, route: Route) -> Model:
     else:
         axes, levels = _wide_axes(solution, goal, parts, keeps_low=keeps_low)
         counted, passes = values > np.maximum(levels, errors), passes + 1
-    for index in np.flatnonzero(signs_of(axes, DEFAULT_TOL[dtype]) < 0):
+    for index in (signs_of(axes, DEFAULT_TOL[dtype]) < 0).nonzero()[0].tolist():
         # Subtracting, unlike negating, leaves no −0.
         np.subtract(0, axes[:, index], out=axes[:, index])
     rounded, low = _split(axes.T) if keeps_low else (axes.T.astype(dtype, copy=False), None)
@@ -213,6 +213,11 @@ def _split(exact: Host) -> tuple[Host, Host]:
 
 def signs_of(axes: Host, tie: float) -> Host:
     """±1 to make each column's largest entry positive. Of entries that tie, the first decides."""
+    if axes.size <= _SPLIT_CELLS:
+        sizes = np.abs(axes)
+        first = (sizes >= np.maximum.reduce(sizes) * (1 - tie)).argmax(axis=0)
+        return np.copysign(1.0, axes[first, np.arange(len(first))])
+    # The same, without a copy.
     top, bottom = axes.max(axis=0), -axes.min(axis=0)
     peaks, signs = np.maximum(top, bottom) * (1 - tie), np.where(top < bottom, -1.0, 1.0)
     for index in np.flatnonzero(np.minimum(top, bottom) >= peaks):

@@ -20,7 +20,7 @@ def fit_table(table: Table, weights: Weights, settings: Settings) -> Fitted:
     layout = table.layout
     engine.require_two_rows(weights.totals)
     goal = engine.set_goal(settings, weights.totals, layout, table.stored.output)
-    matrix = engine.open_matrix(Data(table, weights, settings.center, settings.scale))
+    matrix = engine.open_matrix(Data(table, weights, settings.center, settings.scale), goal)
     model, digest = engine.decompose(matrix, goal, settings)
     # By shape and settings alone, so that the data's values never decide what a program can do.
     is_resumable = layout.width <= RESUMABLE_WIDTH or goal.wanted == layout.unmasked

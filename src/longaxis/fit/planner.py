@@ -21,11 +21,14 @@ from longaxis.runners.job import Form
 from longaxis.solvers import SOLVERS
 from longaxis.solvers.covariance import Covariance
 from longaxis.solvers.full import Full
+from longaxis.solvers.iteration import ALWAYS_DIRECT
 from longaxis.solvers.step import Problem, Step
 
 NAMED_SOLVERS = {name: solver for solver in SOLVERS for name in solver.names}
 _PILOT_SHARE = 0.12
 """About one rough pass in five fails, so a pilot may cost this share of one."""
+_DOUBT = 3
+"""A pilot errs by up to this factor."""
 
 
 class Plan(NamedTuple):
@@ -34,11 +37,11 @@ class Plan(NamedTuple):
     """The steps that were left out for want of memory."""
 
 
-def describe(matrix: Matrix, goal: Goal, seed: int) -> Problem:
+def describe(matrix: Matrix, goal: Goal, seed: int, *, forced: bool = False) -> Problem:
     table, axis, weighted = matrix.data.table, matrix.axis, matrix.data.weights.roots is not None
 
     def precisions(form: Form) -> tuple[Precision, ...]:
-        return tuple([p for p in offered(Use(table, axis, form, weighted)) if _can_pass(p, goal)])
+        return offered(Use(table, axis, form, weighted), lambda p: _can_pass(p, goal))
 
     return Problem(
         length=table.shape[axis],
@@ -47,7 +50,8 @@ def describe(matrix: Matrix, goal: Goal, seed: int) -> Problem:
         costs=table.costs(axis),
         rates=table.backend.rates,
         gram_precisions=precisions("gram"),
-        thin_precisions=precisions("thin"),
+        # Only an iteration that is forced takes thin products with so small a matrix.
+        thin_precisions=precisions("thin") if forced or matrix.size > ALWAYS_DIRECT else (),
         memory=table.runner.budget,
         seed=seed,
     )
@@ -55,7 +59,7 @@ def describe(matrix: Matrix, goal: Goal, seed: int) -> Problem:
 
 def plan_for(matrix: Matrix, goal: Goal, solver: str, seed: int) -> Plan:
     """With a look at a sample first, where that is far cheaper than a rough pass that fails."""
-    problem = describe(matrix, goal, seed)
+    problem = describe(matrix, goal, seed, forced=solver != "auto")
     blind = plan(solver, problem)
     first = blind.steps[0] if blind.steps else None
     if solver != "auto" or first is None or first.precision.accumulator == F64:
@@ -63,9 +67,11 @@ def plan_for(matrix: Matrix, goal: Goal, solver: str, seed: int) -> Plan:
     most = pilot.tolerated_rounding(matrix, problem, first.cost() * _PILOT_SHARE)
     if most >= first.precision.rounding:
         return blind
+    # An iteration for few components finds out within its first steps.
+    benefit = _DOUBT if problem.n_components <= 2 * problem.costs.lanes else 1
     gram, thin = (
-        tuple(p for p in precisions if p.rounding <= most or p.accumulator == F64)
-        for precisions in (problem.gram_precisions, problem.thin_precisions)
+        tuple(p for p in precisions if p.rounding <= most * doubt or p.accumulator == F64)
+        for precisions, doubt in ((problem.gram_precisions, 1), (problem.thin_precisions, benefit))
     )
     return plan(solver, problem._replace(gram_precisions=gram, thin_precisions=thin))
 

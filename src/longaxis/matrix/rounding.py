@@ -19,7 +19,7 @@ def along(backend: Backend, per_column: Host, vectors: Array) -> Host:
 
 def freedom(backend: Backend, vectors: Array) -> Host:
     """1 − Σᵢ vᵢⱼ²: how much of each column lies outside the span of orthonormal vectors."""
-    return np.maximum(1 - backend.to_host(backend.row_squares(vectors)), 0.0)
+    return np.abs(1 - backend.to_host(backend.row_squares(vectors)))
 
 
 class Rounding(NamedTuple):

@@ -136,7 +136,7 @@ def first_guess(data: Data) -> Guess:
     # About one of the rows, so that a constant column gets its exact value.
     base = values[weights.argmax()].copy()
     values -= base
-    offset = np.einsum("i,ij->j", weights, values)
+    offset = weights @ values
     mean = base + offset
     if np.count_nonzero(np.isfinite(mean)) < len(mean):
         refuse_gaps(table)

@@ -42,7 +42,7 @@ class TallMatrix(Matrix):
         (square, verdict), view, count = self._survey(self._read_gram, precision)
         digest = partial(view.digest, square, verdict.relative, verdict.per_column)
         rounding = view.rounding(verdict.relative, verdict.per_column)
-        restricted = view.restrict(view.restrict(square).T)
+        restricted = view.restrict_both(square)
         return Gram(view, count, view.survey.precision, rounding, restricted, digest)
 
     def implicit_gram(self, precision: Precision) -> Gram:
@@ -125,9 +125,13 @@ class TallView(View):
     def rounding(self, relative: float, per_column: Host) -> Rounding:
         """From the errors of a Gram matrix of the unscaled blocks."""
         columns, drift = self.columns, self.remainder
-        if drift is not None:
+        # Below this, a poor shift adds under 1% to what the columns' own rounding does.
+        harmless = 100 * relative * self.data.weight * len(per_column)
+        if drift is not None and np.count_nonzero(drift * drift * harmless > per_column):
             drift = drift if columns.factor is None else drift * columns.factor
             drift = self._of_live(drift) * math.sqrt(relative * self.data.weight)
+        else:
+            drift = None
         per_column = self._of_live(columns.weighed(per_column))
         return Rounding(self.backend, relative, per_column, drift).plus(self.inherited)
 
@@ -179,6 +183,15 @@ class TallView(View):
         if self.live is not None:
             image = backend.xp.take(image, backend.asarray(self.live), axis=0)
         return image if factor is None else image * backend.asarray(self._of_live(factor))[:, None]
+
+    def restrict_both(self, square: Array) -> Array:
+        """`restrict` on either side, in a new matrix if it changes anything."""
+        backend, factor, square = self.backend, self.columns.factor, self.restrict(square)
+        if self.live is not None:
+            square = backend.xp.take(square, backend.asarray(self.live), axis=1)
+        if factor is not None:
+            square *= backend.asarray(self._of_live(factor))
+        return square
 
     def _embed(self, basis: Array) -> Array:
         """With rows of zeros for the constant columns."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -42,7 +43,7 @@ class Covariance(Step):
         return [cls(problem, next(fine, FLOAT64))]
 
     def cost(self) -> float:
-        return self.problem.gram_cost(self.precision) + min(self._eigen_costs())
+        return self.problem.gram_cost(self.precision) + min(self._eigen_costs)
 
     def memory(self) -> float:
         return self.problem.squares_bytes(5)
@@ -78,6 +79,7 @@ class Covariance(Step):
             digest=gram.digest,
         )
 
+    @cached_property
     def _eigen_costs(self) -> tuple[float, float]:
         """Of a direct solution, and of block Krylov on the Gram matrix."""
         p = self.problem
@@ -86,7 +88,7 @@ class Covariance(Step):
 
     def _decompose(self, gram: Gram, slowness: float, is_kept: bool) -> Solution:
         assert gram.square is not None
-        p, (direct, iterated) = self.problem, self._eigen_costs()
+        p, (direct, iterated) = self.problem, self._eigen_costs
         if slowness * iterated < direct:
             # Products read the whole matrix, and float32 halves that at no loss to a rough one.
             short = gram._replace(

@@ -35,6 +35,8 @@ _MARGIN = 0.1
 _NEAR, _FEW_STEPS = 100.0, 3
 """Residuals within this factor of their goal reach it in about this many steps."""
 _MOST_STEPS = 2000
+_BEYOND_HOPE = 1.15
+"""Once the values have settled, what they allow can still rise by this factor."""
 
 
 def largest_basis(count: int, panel: int) -> int:
@@ -210,7 +212,9 @@ def _assess(
     tail = tail if count < view.size else Tail.of(np.empty(0), 0.0)
     solution = conclude(view, goal, np.sqrt(ritz.squares[:known]), vectors, estimate, tail)
     unavoidable = accuracy.from_squares(squares, errors, count)
-    is_rough = (np.maximum(unavoidable.error, unavoidable.spill) > 1.5 * solution.allowed).any()
+    is_rough = (
+        np.maximum(unavoidable.error, unavoidable.spill) > _BEYOND_HOPE * solution.allowed
+    ).any()
     settled = (_needs(ritz, count) <= np.maximum(squares[:count] / 4, errors[:count])).all()
     hopeless = settled and known > count and (is_rough or not solution.tail_is_clear)
     target = _Target(enough_residuals(solution, goal), errors[:count])
