@@ -43,6 +43,16 @@ def test_rows_that_hold_most_of_a_column_show_in_the_estimate():
     check_fit(uneven, spiky)
 
 
+@integers
+@pytest.mark.parametrize("copies", [30, 200, 500])
+def test_dither_spreads_a_cluster_and_the_estimate_knows(copies):
+    X = problems.with_spectrum(4800, 600, np.append(np.ones(copies), np.full(600 - copies, 0.1)))
+    X = X.astype("float32")
+    pca = PCA(copies // 2, tol=1e-3).fit(X)
+    assert "integers" in pca.report_.reason
+    check_fit(pca, X)
+
+
 def test_a_sample_foresees_that_float32_will_not_do():
     X = rotated(600_000, np.geomspace(1, 1e-3, 30))
     assert PCA().fit(X).report_.reason == "Gram matrix in float64: meets the contract."

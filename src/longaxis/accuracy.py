@@ -92,9 +92,11 @@ class Noise(NamedTuple):
     """The part that moves an eigenvalue by itself."""
     shared: Host
     """The part that also couples it to its neighbours, and so grows in a cluster."""
+    is_dither: bool = False
+    """Whether all of it is random, and not mostly a margin for bias."""
 
     def plus(self, other: Noise) -> Noise:
-        return Noise(self.own + other.own, self.shared + other.shared)
+        return self._replace(own=self.own + other.own, shared=self.shared + other.shared)
 
 
 class Estimate(NamedTuple):
@@ -125,7 +127,9 @@ def squared_errors(
     """
     alone = noise.own + absolute
     size = len(squares) if spectrum is None else spectrum[1].sum()
-    errors = alone + max(2.0, math.sqrt(size) / 3) * noise.shared
+    # Dither errs with a deviation s of √(own · shared) / 3.25, and spreads m values by √(2m) s.
+    dither = 0.44 * np.sqrt(noise.own * noise.shared) if noise.is_dither else 0.0
+    errors = alone + max(2.0, math.sqrt(size) / 3) * noise.shared + math.sqrt(size) * dither
     if spectrum is None and not np.count_nonzero((squares - errors)[:-1] <= (squares + errors)[1:]):
         return alone + noise.shared
     values, multiplicities = spectrum or (squares, np.ones(len(squares)))
@@ -137,7 +141,8 @@ def squared_errors(
         root = np.sqrt(below[top] - below[rising.searchsorted(squares - errors)])
         # GRAM_ROUNDING is sized for biased rounding, which at most doubles in a cluster. Random
         # rounding grows as √m without limit, but starts from under a third of that constant.
-        errors = alone + np.maximum(np.clip(root, 1, 2), root / 3) * noise.shared
+        grown = np.maximum(np.clip(root, 1, 2), root / 3) * noise.shared
+        errors = alone + np.maximum(grown, root * dither)
     return errors
 
 

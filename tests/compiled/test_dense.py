@@ -255,7 +255,7 @@ def test_integer_rounding_stays_within_its_model():
         rows = Rows(raw, raw.mean(0))
         y, found = prepared(rows), integer_gram(rows)
         values, vectors = np.linalg.eigh(y.T @ y)
-        _, relative, per_column = judge(None, None, found)
+        _, relative, per_column, _ = judge(None, None, found)
         allowed = relative * abs(values) + per_column @ vectors**2
         errors = abs(vectors.T @ (found.square - y.T @ y) @ vectors)
         assert np.all(errors <= np.sqrt(np.outer(allowed, allowed)))

@@ -32,6 +32,7 @@ class Rounding(NamedTuple):
     """A poor shift adds (drift · v)² to the error along v."""
     columns_of: Callable[[Array], Array] | None = None
     """From the solvers' coordinates to those of the columns, where they differ."""
+    is_dither: bool = False
 
     def plus(self, other: Rounding | None) -> Rounding:
         if other is None:
@@ -53,7 +54,7 @@ class Rounding(NamedTuple):
             own[found:] += max(0.0, float(self.drift @ self.drift - drifts.sum()))
         if found < len(squares):
             shared = np.append(shared, np.full(len(squares) - found, self.elsewhere(vectors)))
-        return Noise(own, shared)
+        return Noise(own, shared, self.is_dither)
 
     def elsewhere(self, vectors: Array) -> float:
         """The most that any one direction orthogonal to the vectors shares."""

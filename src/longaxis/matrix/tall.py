@@ -42,6 +42,7 @@ class TallMatrix(Matrix):
         (square, verdict), view, count = self._survey(self._read_gram, precision)
         digest = partial(view.digest, square, verdict.relative, verdict.per_column)
         rounding = view.rounding(verdict.relative, verdict.per_column)
+        rounding = rounding._replace(is_dither=verdict.is_dither)
         restricted = view.restrict_both(square)
         return Gram(view, count, view.survey.precision, rounding, restricted, digest)
 

@@ -32,8 +32,8 @@ class WideMatrix(Matrix):
         precision = view.survey.guess.widened(precision)
         job = passes.gram(precision, self.data.table.shape[0], sums=False)
         square, *_ = parts = view._fold(job, precision.operand)
-        _, relative, per_row = precision.judge(precision, view.backend, parts)
-        rounding = Rounding(view.backend, relative, per_row, columns_of=view.lift)
+        _, relative, per_row, is_dither = precision.judge(precision, view.backend, parts)
+        rounding = Rounding(view.backend, relative, per_row, None, view.lift, is_dither)
         return Gram(view, count + 1, precision, rounding, view.restrict(view.restrict(square).T).T)
 
     def implicit_gram(self, precision: Precision) -> Gram:

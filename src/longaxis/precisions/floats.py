@@ -20,7 +20,7 @@ def _judge_copies(precision: Precision, backend: Backend, parts: Parts) -> Verdi
 
     In float64, the eigensolver's own error already covers that.
     """
-    squares, relative, per_column = verdict = plain_verdict(precision, backend, parts)
+    squares, relative, per_column, _ = verdict = plain_verdict(precision, backend, parts)
     if len(squares) <= _COVERED:
         return verdict
     step, norms = -(-len(squares) // _SAMPLE), np.sqrt(squares)

@@ -62,4 +62,4 @@ def judge(precision: Precision, backend: Backend, parts: Any, rows: int = 0) -> 
     if rows:
         # A run that holds far more than its share may be one outlier, which magnifies any tilt.
         per_column *= np.maximum(1.0, math.sqrt(rows) * (shares - _RUN / rows) / _FAR)
-    return Verdict(squares, _ONE_RUN * balance + _CONSTANT, per_column)
+    return Verdict(squares, _ONE_RUN * balance + _CONSTANT, per_column, is_dither=True)

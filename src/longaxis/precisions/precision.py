@@ -29,6 +29,7 @@ class Verdict(NamedTuple):
     """The error of each eigenvalue, relative to itself."""
     per_column: Host
     """The error of each diagonal entry."""
+    is_dither: bool = False
 
 
 def plain_verdict(precision: Precision, backend: Backend, parts: Parts) -> Verdict:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longaxis import accuracy
-from longaxis.accuracy import DERIVED_TOL, Goal, Noise
+from longaxis.accuracy import DERIVED_TOL, Goal
 from longaxis.dtypes import F32, Host
 from longaxis.matrix.matrix import Gram
 from longaxis.precisions.floats import FLOAT32
@@ -198,13 +198,14 @@ def _assess(
         sizes = np.abs(np.diagonal(lanczos.projected)) @ ritz.coordinates[:, :known] ** 2
         relative = rounding.relative if gram.square is None else FLOAT32.rounding
         longer = view.data.table.thin_rounding if gram.square is None else 1.0
-        noise = Noise((noise.own + relative * sizes / 4) * longer, noise.shared * longer)
+        own = noise.own + relative * sizes / 4
+        noise = noise._replace(own=own * longer, shared=noise.shared * longer)
         tail_error += relative * longer * view.columns.total
     if known > count:
         # The directions not found lie between the next value and 0, with the worst rounding left.
         unseen = rounding.elsewhere(vectors[:, :count])
         shared = np.append(noise.shared[:count], [max(noise.shared[count], unseen), unseen])
-        noise = Noise(np.append(noise.own, 0.0), shared)
+        noise = noise._replace(own=np.append(noise.own, 0.0), shared=shared)
         squares, residuals = np.append(squares, 0.0), np.append(residuals, 0.0)
     errors = accuracy.squared_errors(squares, noise, absolute, spectrum)
     estimate = accuracy.from_squares(squares, errors, count, residuals)
