@@ -132,4 +132,17 @@ def test_the_null_component_of_wide_float32_data_does_not_swamp_the_score():
 
 
 def test_uncentred_data_has_cosines_and_no_correlations():
-    assert PCA(1, center=False).fit(np.eye(3)).summary("variables").columns[0] == "PC1 cosine"
+    assert PCA(1, center=False).fit(np.eye(3)).summary("variables").columns[1] == "PC1 cosine"
+
+
+def test_summaries_become_frames():
+    X = problems.falling(200, 4) * [1, 10, 100, 3]
+    pca = PCA().fit(X)
+    frame = pca.summary("variables").to_frame()
+    assert list(frame.index) == ["x0", "x1", "x2", "x3"]
+    assert_allclose(frame.filter(like="loading").T, pca.loadings_)
+    assert_allclose(frame.filter(like="cos2").sum(axis=1), 1)
+    assert_allclose(frame.filter(like="contribution").T, pca.components_**2)
+    two = pca.truncate(2).summary("loadings").to_frame("polars")
+    assert two.columns == ["name", "PC1", "PC2", "communality"]
+    assert_allclose(two["communality"], frame["PC1 cos2"] + frame["PC2 cos2"])

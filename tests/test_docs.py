@@ -44,7 +44,8 @@ def test_links(page):
 def public_calls():
     yield from (getattr(longaxis, name) for name in longaxis.__all__ if name[0].islower())
     yield from (longaxis.PCA, longaxis.Report, longaxis.Summary, longaxis.ControlLimits)
-    yield longaxis.SVDResult
+    yield from (longaxis.SVDResult, longaxis.Rotation, longaxis.Summary.to_frame)
+    yield from (getattr(longaxis.Rotation, name) for name in ("named", "transform", "summary"))
     defined = (name for part in (longaxis.PCA, Diagnostics) for name in vars(part))
     own = (name for name in defined if name[0] != "_" and not name.startswith("set_"))
     yield from (getattr(longaxis.PCA, name) for name in own)

@@ -70,7 +70,7 @@ def test_scree_shows_shares_and_their_sum(pca):
     ax = plot.scree(pca)
     shares = pca.explained_variance_ratio_
     np.testing.assert_allclose([bar.get_height() for bar in ax.patches], shares)
-    np.testing.assert_allclose(ax.lines[0].get_xydata(), np.c_[1:6, shares.cumsum()])
+    np.testing.assert_allclose(ax.figure.axes[1].lines[0].get_xydata(), np.c_[1:6, shares.cumsum()])
     assert sorted(legend(ax)) == ["cumulative", "share"]
     assert len(plot.scree(pca, top=2).patches) == 2
 
@@ -330,3 +330,49 @@ def test_the_extra_is_named_when_matplotlib_is_missing(monkeypatch):
     monkeypatch.delattr(longaxis, "plot")
     with pytest.raises(ImportError, match=r"longaxis\[plot\]"):
         longaxis.plot.scree(None)
+
+
+def test_the_running_sum_leaves_the_bars_their_height():
+    pca = PCA().fit(np.random.default_rng(0).normal(size=(200, 25)))
+    assert plot.scree(pca).get_ylim()[1] < 1.1 * pca.explained_variance_ratio_[0]
+
+
+def test_the_circle_shows_correlations():
+    pca = PCA(3).fit(X)
+    ax = plot.circle(pca, components=(0, 2), names=WINE.feature_names)
+    expected = np.corrcoef(X.T, pca.transform(X).T[[0, 2]])[:13, 13:]
+    np.testing.assert_allclose(np.sort(arrows(ax)[:, 1], axis=0), np.sort(expected, axis=0))
+    assert "proline" in assert_legible(ax)
+
+
+def test_classes_differ_in_shape_and_get_ellipses():
+    rng = np.random.default_rng(0)
+    labels = np.arange(6000) % 2
+    data = rng.normal(size=(6000, 2)) @ [[2, 1], [0, 1]] + 5 * labels[:, None] * [1, -1]
+    pca = PCA().fit(data)
+    ax = plot.scores(pca, data, labels, ellipses=0.9)
+    assert [handle.get_marker() for handle in ax.get_legend().legend_handles] == ["o", "^"]
+    assert len({id(path) for path in dots(ax)[0].get_paths()}) == len(ax.lines) == 2
+    for label, outline in enumerate(ax.patches):
+        on_unit = outline.get_patch_transform().inverted().transform(pca.transform(data[label::2]))
+        assert np.mean(np.hypot(*on_unit.T) < 1) == pytest.approx(0.9, abs=0.02)
+    with pytest.raises(ValueError, match="ellipses"):
+        plot.scores(pca, data, ellipses=95)
+
+
+def test_row_names_stay_text_and_apart(pca):
+    ax = plot.scores(pca, pd.DataFrame(X[:4], AWKWARD), row_names=True)
+    assert set(AWKWARD) <= set(assert_legible(ax))
+    with pytest.raises(ValueError, match="4 names"):
+        plot.scores(pca, X[:4], row_names=["a"])
+
+
+def test_plots_take_a_rotation(pca):
+    rotation = pca.truncate(4).rotate("promax").named(AWKWARD)
+    ax = plot.scores(rotation, X, components=(2, 0))
+    np.testing.assert_allclose(points(ax), rotation.transform(X)[:, [2, 0]], atol=1e-12)
+    assert ax.get_ylabel().startswith("$x^$ (")
+    heights = [bar.get_height() for bar in plot.scree(rotation).patches]
+    np.testing.assert_allclose(heights, rotation.summary()["share"])
+    for draw in (plot.scree, plot.circle, lambda r: plot.biplot(r, X), lambda r: plot.axes(r, X)):
+        draw(rotation).figure.canvas.draw()

@@ -13,6 +13,7 @@ __all__ = [
     "ControlLimits",
     "DeviceError",
     "Report",
+    "Rotation",
     "SVDResult",
     "Summary",
     "load",
@@ -24,6 +25,7 @@ __all__ = [
 _HOMES = {
     "PCA": "api.pca",
     "load": "api.pca",
+    "Rotation": "api.rotation",
     "svd": "api.linalg",
     "lstsq": "api.linalg",
     "SVDResult": "api.linalg",
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from longaxis import plot as plot
     from longaxis.api.linalg import SVDResult, lstsq, svd
     from longaxis.api.pca import PCA, load
+    from longaxis.api.rotation import Rotation
     from longaxis.model.limits import ControlLimits
     from longaxis.model.report import Report
     from longaxis.model.summary import Summary

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
@@ -12,10 +13,12 @@ from longaxis.api.parameters import read_n_components, read_resources
 from longaxis.api.state import State
 from longaxis.dtypes import DType, Host
 from longaxis.fit.engine import TooFewRowsError
-from longaxis.model import affine, edits
+from longaxis.model import affine, edits, summary
 from longaxis.model.affine import AffineMap
 from longaxis.model.edits import AXES, EDITABLE, MEAN, Edited, EditedModelError
+from longaxis.model.factors import Factors
 from longaxis.model.record import Model
+from longaxis.model.summary import Summary
 from longaxis.runners.runner import Resources
 from longaxis.tables.intake import open_columns
 from longaxis.tables.layout import Layout
@@ -106,6 +109,21 @@ class Base:
             )
         return layout._replace(labels=tuple(map(str, names)), labelling="names")
 
+    def _summary(self, of: str, factors: Factors) -> Summary:
+        model, labels = self._model("summary"), self._layout.labels
+        if of == "components":
+            return summary.components(model, factors)
+        if of == "loadings":
+            return summary.loadings(model, factors, labels)
+        if of == "variables":
+            return summary.variables(factors, labels, centred=self._fitted.fitted.settings.center)
+        raise ValueError(f"summary takes 'components', 'loadings' or 'variables', not {of!r}.")
+
+    def _output(self) -> str:
+        """The choice of `set_output`, or scikit-learn's own."""
+        chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
+        return chosen or get_config()["transform_output"]
+
     # Input
 
     def _resources(self) -> Resources:
@@ -115,8 +133,7 @@ class Base:
         chosen = self._state.fitted.settings.dtype if self._state else None
         return chosen or np.promote_types(map.dtype, table.stored.output)
 
-    def _scores(self, X: Any, map: AffineMap, whiten: bool) -> Any:
-        gains = map.whitening() if whiten else None
+    def _scores(self, X: Any, map: AffineMap, gains: Host | None) -> Any:
         with self._open_like_fit(X, self._resources(), max(len(map.axes), 1)) as table:
             return table.deliver(affine.transform(map, table, self._dtype_for(map, table), gains))
 

@@ -8,14 +8,18 @@ from typing import Any, Literal
 import numpy as np
 
 from longaxis.api.base import Base
+from longaxis.api.parameters import refusal
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F64, Array
-from longaxis.model import density, limits, summary
+from longaxis.model import density, limits
+from longaxis.model.contributions import contributions
 from longaxis.model.distances import distances
 from longaxis.model.edits import EditedModelError
+from longaxis.model.factors import Factors
 from longaxis.model.limits import ControlLimits
 from longaxis.model.record import Model
 from longaxis.model.summary import Summary
+from longaxis.tables.labelling import labelled_like
 
 
 class Diagnostics(Base):
@@ -60,6 +64,34 @@ class Diagnostics(Base):
         """
         model = self._model("reconstruction_error", any_variances=True)
         return self._apply(X, model, distances, residual_gain=1.0)
+
+    def contributions(
+        self, X: Any, of: Literal["reconstruction_error", "hotelling_t2"] = "reconstruction_error"
+    ) -> Any:
+        """Each column's part in each row's distance, to find the cause of an alarm.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        of : "reconstruction_error" or "hotelling_t2", default="reconstruction_error"
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            No entry is negative, and each row adds up to that distance. For a frame or a
+            DataArray, it is one with the same labels.
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[-2, 0], [2, 0], [0, 1], [0, -1]]
+        >>> PCA(1).fit(X).contributions([[4, 5]])
+        array([[ 0., 25.]])
+        """
+        if of not in ("reconstruction_error", "hotelling_t2"):
+            raise refusal("of", of, "'reconstruction_error' or 'hotelling_t2'")
+        model = self._model("contributions", any_variances=True)
+        return labelled_like(X, self._apply(X, model, contributions, within=of == "hotelling_t2"))
 
     def score_samples(self, X: Any) -> Any:
         """The log-likelihood of each row under probabilistic PCA.
@@ -163,12 +195,12 @@ class Diagnostics(Base):
         model = self._model("control_limits")
         return limits.control_limits(model, self._fitted.fitted.settings, alpha)
 
-    def summary(self, of: Literal["components", "variables"] = "components") -> Summary:
-        """A table of the components, or of each variable's correlations and contributions.
+    def summary(self, of: Literal["components", "loadings", "variables"] = "components") -> Summary:
+        """A table of the components, of the loadings, or of all that is known of each variable.
 
         Parameters
         ----------
-        of : "components" or "variables", default="components"
+        of : "components", "loadings" or "variables", default="components"
 
         Returns
         -------
@@ -183,13 +215,7 @@ class Diagnostics(Base):
         PC1     1.6330  80.00%      80.00%
         PC2    0.81650  20.00%     100.00%
         """
-        model = self._model("summary")
-        if of == "components":
-            return summary.components(model)
-        if of == "variables":
-            centred = self._fitted.fitted.settings.center
-            return summary.variables(model, self._layout.labels, centred=centred)
-        raise ValueError(f"summary takes 'components' or 'variables', not {of!r}.")
+        return self._summary(of, Factors.principal(self._model("summary")))
 
     def _apply(self, X: Any, model: Model, function: Callable[..., Array], **options: Any) -> Any:
         with self._open_like_fit(X, self._resources(), max(model.n_components, 1)) as table:

@@ -36,8 +36,8 @@ def read_settings(p: Any) -> Settings:
         read_n_components(p.n_components),
         solver if solver == "auto" else NAMED_SOLVERS[solver].names[0],
         read_tolerance("tol", p.tol),
-        _flag("whiten", p.whiten),
-        _flag("center", p.center),
+        read_flag("whiten", p.whiten),
+        read_flag("center", p.center),
         _scale(p.scale),
         read_dtype(p.dtype),
         _seed(p.random_state),
@@ -60,7 +60,7 @@ def match_scale(settings: Settings, scale: Any, layout: Layout) -> Settings:
 def read_resources(device: Any, memory_limit: Any = None, progress: Any = None) -> Resources:
     if device is not None:
         device_name(device)
-    shown = None if progress is None else _flag("progress", progress)
+    shown = None if progress is None else read_flag("progress", progress)
     return Resources(device, _memory(memory_limit), shown)
 
 
@@ -105,7 +105,7 @@ def refusal(name: str, value: Any, expected: str) -> ValueError:
     return ValueError(f"The {name!r} parameter must be {expected}. Got {value!r} instead.")
 
 
-def _flag(name: str, value: Any) -> bool:
+def read_flag(name: str, value: Any) -> bool:
     if not isinstance(value, _FLAG):
         raise refusal(name, value, "True or False")
     return bool(value)
@@ -159,7 +159,7 @@ def _memory(value: Any) -> int | None:
 
 def _check_inert(p: Any) -> None:
     """scikit-learn's parameters that have no effect here still get its checks."""
-    _flag("copy", p.copy)
+    read_flag("copy", p.copy)
     if p.iterated_power != "auto" and not is_count(p.iterated_power):
         raise refusal("iterated_power", p.iterated_power, "'auto' or a whole number")
     if not is_count(p.n_oversamples) or p.n_oversamples < 1:

@@ -13,7 +13,15 @@ from sklearn.utils.validation import check_is_fitted
 from longaxis.api import saving
 from longaxis.api.attributes import ATTRIBUTES, FittedAttributes
 from longaxis.api.diagnostics import Diagnostics
-from longaxis.api.parameters import SolverName, match_scale, read_n_components, read_settings
+from longaxis.api.parameters import (
+    SolverName,
+    match_scale,
+    read_flag,
+    read_n_components,
+    read_settings,
+    refusal,
+)
+from longaxis.api.rotation import Rotation
 from longaxis.api.shortcut import Shortcut
 from longaxis.api.state import State, leading_count
 from longaxis.backends.libraries import HOST, Origin
@@ -24,6 +32,7 @@ from longaxis.model import affine, edits
 from longaxis.model.affine import FewRows, is_few_rows
 from longaxis.model.edits import EDITABLE
 from longaxis.model.fitted import Fitted, Settings
+from longaxis.model.rotation import rotation
 from longaxis.runners.devices import origin_of
 from longaxis.runners.progress import Progress
 from longaxis.runners.runner import Resources
@@ -296,6 +305,47 @@ class PCA(
         truncated.n_components = n_components
         return truncated
 
+    def rotate(
+        self,
+        method: Literal["varimax", "promax"] = "varimax",
+        *,
+        normalize: bool = True,
+        normalize_target: bool = False,
+    ) -> Rotation:
+        """The components turned so that each variable loads on few of them.
+
+        Parameters
+        ----------
+        method : "varimax" or "promax", default="varimax"
+            varimax keeps the scores uncorrelated. promax goes on from it, and lets them correlate.
+        normalize : bool, default=True
+            Kaiser's normalisation, which gives every variable the same say in varimax.
+        normalize_target : bool, default=False
+            Whether promax's own step uses normalised loadings too. R's `stats::promax` does not.
+
+        Returns
+        -------
+        Rotation
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from longaxis import PCA
+        >>> PCA(2, scale=True).fit(load_iris().data).rotate("promax").correlations_.shape
+        (2, 2)
+        """
+        if method not in ("varimax", "promax"):
+            raise refusal("method", method, "'varimax' or 'promax'")
+        model, state = self._model("rotate"), self._fitted
+        turn = rotation(
+            model,
+            oblique=method == "promax",
+            normalize=read_flag("normalize", normalize),
+            normalize_target=read_flag("normalize_target", normalize_target),
+        )
+        fitted = Fitted(self._layout, state.fitted.settings, model, None)
+        return Rotation(self._with(State(fitted, state.origin)), turn, method)
+
     def to(self, device: Any) -> Self:
         """A new model that works on another device, and whose attributes lie there.
 
@@ -380,7 +430,8 @@ class PCA(
             scores = self._quick_scores(X)
             if scores is not None:
                 return scores
-        return self._scores(X, self._edited().map, self.whiten)
+        map = self._edited().map
+        return self._scores(X, map, map.whitening() if self.whiten else None)
 
     def inverse_transform(self, X: Any) -> Any:
         """Rows in the original units, from their scores.

@@ -40,6 +40,8 @@ class AffineMap(NamedTuple):
     column_deviations: Host
     """Before scaling. Zeros where they are not known."""
     masked: tuple[int, ...] = ()
+    weightless: tuple[int, ...] = ()
+    """Columns of weight 0. They have a mean, and no part in anything else."""
 
     @property
     def dtype(self) -> DType:
@@ -48,6 +50,14 @@ class AffineMap(NamedTuple):
     @property
     def width(self) -> int:
         return self.axes.shape[1]
+
+    @property
+    def left_out(self) -> tuple[int, ...]:
+        return self.masked + self.weightless
+
+    @property
+    def divisors(self) -> Host:
+        return np.ones(self.width) if self.scale is None else self.scale
 
     @property
     def spreads(self) -> Host:
@@ -84,8 +94,11 @@ class AffineMap(NamedTuple):
         return F32 if table is None or table.backend.trusts_float32 else F64
 
     def forward(self, gains: Host | None) -> Host:
-        """The matrix that takes x − mean to the scores."""
-        matrix = self.axes.T if gains is None else self.exact_axes.T * gains
+        """The matrix that takes x − mean to the scores. A matrix of gains mixes them."""
+        if gains is None:
+            matrix = self.axes.T
+        else:
+            matrix = self.exact_axes.T * gains if gains.ndim == 1 else self.exact_axes.T @ gains
         return matrix if self.scale is None else matrix * reciprocal(self.scale)[:, None]
 
     def backward(self, whiten: bool) -> Host:
@@ -145,7 +158,7 @@ def transform(map: AffineMap, table: Table, dtype: DType, gains: Host | None) ->
     )
     operand = map.operand(dtype, divides=gains is not None, table=table)
     job = job._replace(dtype=operand, centring=centring, label="transform")
-    return table.map(job, Output(len(map.axes), dtype, refuse_gaps))
+    return table.map(job, Output(matrix.shape[1], dtype, refuse_gaps))
 
 
 def inverse_transform(map: AffineMap, table: Table, dtype: DType, whiten: bool) -> Array:

@@ -35,6 +35,12 @@ class Report:
         σ₁ / σₖ, over the components returned.
     digits : float
         The digits that hold in every singular value above the noise.
+    gap_share : float
+        The share of the entries that were missing.
+    steps : int
+        The steps of expectation and maximisation that the gaps took. 0 without gaps.
+    thresholds : ndarray of shape (min(n_samples, n_features),) or None
+        After parallel analysis, the share of the variance that each component had to exceed.
 
     Examples
     --------
@@ -53,6 +59,9 @@ class Report:
     singular_values: Host
     counted: Host
     """Whether each component stands above the input's rounding noise."""
+    gap_share: float = 0.0
+    steps: int = 0
+    thresholds: Host | None = None
 
     @property
     def condition(self) -> float:
@@ -87,6 +96,7 @@ class Report:
             "solver": self.solver,
             "device": self.device,
             "passes": str(self.passes),
+            **({"gaps": f"{self.gap_share:.2%}, in {self.steps} steps"} if self.steps else {}),
             "condition": f"{self.condition:.3g}",
             "digits": digits + (f" (leaving out {noise} at the noise level)" if noise else ""),
             "axis error": f"at most {self.axis_error[self.counted].max(initial=0.0):.1e}",

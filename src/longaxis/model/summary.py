@@ -5,22 +5,25 @@ from __future__ import annotations
 import html
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal
 
 import numpy as np
 
 from longaxis.dtypes import Host
+from longaxis.model.factors import Factors
 from longaxis.model.record import Model
+from longaxis.tables.labelling import new_frame
 
 _SHOWN_ROWS = 60
-_SHOWN_COLUMNS = 10
+_SHOWN_COLUMNS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
     """A labelled table of numbers. Long or wide ones print with their middle or end left out.
 
-    `table["share"]` gives a column, and
-    `pandas.DataFrame(table.values, table.index, table.columns)` the whole.
+    `table["share"]` gives a column, and `table.to_frame()` the whole.
 
     Attributes
     ----------
@@ -45,6 +48,33 @@ class Summary:
         if column not in self.columns:
             raise KeyError(f"{column!r} is not among the columns {self.columns[:_SHOWN_COLUMNS]}")
         return self.values[:, self.columns.index(column)]
+
+    def to_frame(self, library: Literal["pandas", "polars"] = "pandas") -> Any:
+        """The whole table as a data frame, with its labels.
+
+        Parameters
+        ----------
+        library : "pandas" or "polars", default="pandas"
+            Polars has no index, so there the rows' labels are a first column, "name".
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> import longaxis
+        >>> longaxis.PCA().fit([[-2, 0], [2, 0], [0, 1], [0, -1]]).summary().to_frame().round(2)
+             deviation  share  cumulative
+        PC1       1.63    0.8         0.8
+        PC2       0.82    0.2         1.0
+        """
+        if library not in ("pandas", "polars"):
+            raise ValueError(f"to_frame takes 'pandas' or 'polars', not {library!r}.")
+        frame = new_frame(library, self.values.copy(), list(self.columns), list(self.index))
+        if library == "pandas":
+            return frame
+        return frame.insert_column(0, import_module(library).Series("name", self.index))
 
     def __repr__(self) -> str:
         rows = [[printable(cell) for cell in row] for row in self._cells()]
@@ -86,35 +116,44 @@ class Summary:
         return [header, *map(row, range(half)), gap, *map(row, range(count - half, count))]
 
 
-def component_names(count: int) -> tuple[str, ...]:
-    return tuple(f"PC{i + 1}" for i in range(count))
-
-
 def variable_names(names: Sequence[str] | None, width: int) -> tuple[str, ...]:
     return tuple(f"x{i}" for i in range(width)) if names is None else tuple(names)
 
 
-def components(model: Model) -> Summary:
-    values = np.column_stack([model.map.deviations, model.shares, np.cumsum(model.shares)])
+def components(model: Model, factors: Factors) -> Summary:
+    # Correlated components can have a share that is below zero.
+    deviations = model.total_deviation * np.sqrt(np.maximum(factors.shares, 0))
+    values = np.column_stack([deviations, factors.shares, np.cumsum(factors.shares)])
     columns, formats = ("deviation", "share", "cumulative"), ("#.5g", ".2%", ".2%")
-    return Summary(component_names(model.n_components), columns, values, formats)
+    return Summary(factors.names, columns, values, formats)
 
 
-def variables(model: Model, names: Sequence[str] | None, *, centred: bool) -> Summary:
-    """Each column's correlation with each component, and its share of that component."""
-    spread = model.map.spreads
-    axes = model.map.axes.T.astype(float)
-    loadings = axes * (model.map.deviations * model.map.counted)
-    varies = spread[:, None] > 0
-    correlation = np.divide(loadings, spread[:, None], out=np.zeros_like(axes), where=varies)
-    values = np.stack([np.clip(correlation, -1, 1), axes**2], axis=2).reshape(model.map.width, -1)
-    kinds = ("correlation" if centred else "cosine", "contribution")
-    columns = tuple(
-        f"{name} {kind}" for name in component_names(model.n_components) for kind in kinds
-    )
-    return Summary(
-        variable_names(names, model.map.width), columns, values, (".3f", ".1%") * model.n_components
-    )
+def loadings(model: Model, factors: Factors, names: Sequence[str] | None) -> Summary:
+    """With the share of each column's variance that all the components hold. No turn changes it."""
+    communality = np.square(Factors.principal(model).correlations).sum(axis=0)
+    values = np.column_stack([factors.loadings.T, np.minimum(communality, 1)])
+    formats = (*[_loading_format(factors)] * len(factors.names), ".3f")
+    index = variable_names(names, len(values))
+    return Summary(index, (*factors.names, "communality"), values, formats)
+
+
+def variables(factors: Factors, names: Sequence[str] | None, *, centred: bool) -> Summary:
+    count, width = factors.loadings.shape
+    peaks = np.abs(factors.loadings).max(axis=1, keepdims=True)
+    squares = np.square(factors.loadings / np.where(peaks > 0, peaks, 1.0))
+    contributions = squares / np.maximum(squares.sum(axis=1, keepdims=True), 1.0)
+    parts = [factors.loadings, factors.correlations, factors.correlations**2, contributions]
+    values = np.stack(parts, axis=1).reshape(-1, width).T
+    kinds = ("loading", "correlation" if centred else "cosine", "cos2", "contribution")
+    columns = tuple(f"{name} {kind}" for name in factors.names for kind in kinds)
+    formats = (_loading_format(factors), ".3f", ".3f", ".1%") * count
+    return Summary(variable_names(names, width), columns, values, formats)
+
+
+def _loading_format(factors: Factors) -> str:
+    """Fixed decimals, unless the columns' units would make those too few or too many."""
+    peaks = np.abs(factors.loadings).max(axis=0, initial=0)
+    return ".3f" if ((peaks == 0) | ((peaks > 0.05) & (peaks < 1e4))).all() else "#.4g"
 
 
 def printable(text: str) -> str:

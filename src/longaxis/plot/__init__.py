@@ -7,6 +7,6 @@ except ImportError as error:
         "longaxis.plot needs matplotlib. Install the plot extra: pip install 'longaxis[plot]'."
     ) from error
 
-from longaxis.plot.figures import axes, biplot, scores, scree
+from longaxis.plot.figures import axes, biplot, circle, scores, scree
 
-__all__ = ["axes", "biplot", "scores", "scree"]
+__all__ = ["axes", "biplot", "circle", "scores", "scree"]

@@ -1,4 +1,4 @@
-"""Arrows from one origin, with names that never overlap."""
+"""Arrows from one origin, and names for them or for points, that never overlap."""
 
 from __future__ import annotations
 
@@ -47,11 +47,16 @@ def draw_arrows(
     ax.add_artist(_Names(ax, origin, tips, names, total, note))
 
 
+def draw_names(ax: Axes, points: Host, names: Sequence[str], total: int) -> None:
+    """The same for rows, which have no arrows."""
+    ax.add_artist(_Names(ax, None, points, names, total, ""))
+
+
 class _Names(Artist):
     """Places the names at each drawing, since their room changes with layout, size and zoom."""
 
     def __init__(
-        self, ax: Axes, origin: Host, tips: Host, names: Sequence[str], total: int, note: str
+        self, ax: Axes, origin: Host | None, tips: Host, names: Sequence[str], total: int, note: str
     ) -> None:
         super().__init__()
         self.set(zorder=2.5, in_layout=False)
@@ -74,8 +79,9 @@ class _Names(Artist):
 
     def draw(self, renderer: Any) -> None:
         point, data = renderer.points_to_pixels(1.0), self._ax.transData
-        origin, tips = data.transform(self._origin), data.transform(self._tips)
-        shafts = (origin + _SAMPLES[:, None, None] * (tips - origin)).reshape(-1, 1, 2)
+        origin = data.transform((0, 0) if self._origin is None else self._origin)
+        tips, samples = data.transform(self._tips), _SAMPLES[-1 if self._origin is None else 0 :]
+        shafts = (origin + samples[:, None, None] * (tips - origin)).reshape(-1, 1, 2)
         shafts = shafts.repeat(2, axis=1)
         # The longest caption that can come of this, to keep its room free.
         self._write_caption(max(self._total - 1, 0))
@@ -107,7 +113,8 @@ class _Names(Artist):
         self.stale = False
 
     def _write_caption(self, shown: int) -> None:
-        count = f"{shown} of {self._total} variables named" if shown < self._total else ""
+        kind = "rows" if self._origin is None else "variables"
+        count = f"{shown} of {self._total} {kind} named" if shown < self._total else ""
         self._caption.set_text("; ".join(filter(None, [self._note, count])))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,7 +11,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.lines import Line2D
 
 from longaxis.dtypes import Host
-from longaxis.plot.dots import Dots
+from longaxis.plot.dots import MANY, MARKERS, Dots
 from longaxis.plot.labels import Labels
 from longaxis.plot.text import write
 
@@ -22,6 +22,12 @@ _OUTLINED = 1000
 """Up to this many rare points get an outline. More would merge into black."""
 _LEGEND_ROWS = 21
 _LISTED = 40
+
+
+class _Entry(NamedTuple):
+    name: str
+    colour: Any
+    marker: str = "o"
 
 
 def draw_cloud(ax: Axes, points: Host, labels: Labels | None, colour: str = "C0") -> None:
@@ -41,46 +47,50 @@ def draw_cloud(ax: Axes, points: Host, labels: Labels | None, colour: str = "C0"
     elif labels.classes:
         entries = _draw_classes(ax, points[rows], values[rows].astype(int), labels.classes)
     if missing.any():
-        entries.append(("(missing)", _GREY))
+        entries.append(_Entry("(missing)", _GREY))
     if labels.classes is not None:
         _legend_beside(ax, entries, labels.title)
     elif entries:
         _legend(ax, entries, loc="upper right")
 
 
-def _draw_classes(ax: Axes, points: Host, codes: Host, classes: list[str]) -> list[tuple[str, Any]]:
-    counts, colours = np.bincount(codes), _palette(len(classes))
+def _draw_classes(ax: Axes, points: Host, codes: Host, classes: list[str]) -> list[_Entry]:
+    counts, colours = np.bincount(codes), palette(len(classes))
     is_rare = (counts < _RARE * counts.max())[codes]
     rare = np.flatnonzero(is_rare)
     rare = rare[np.argsort(-counts[codes[rare]], kind="stable")]
     style = {"cmap": ListedColormap(colours), "norm": Normalize(-0.5, len(classes) - 0.5)}
+    # A pale colour gets another shape than its strong twin.
+    numbers, has_shapes = np.arange(len(classes)), len(points) <= MANY
+    shapes = (numbers + numbers // len(MARKERS)) % len(MARKERS) * has_shapes
     for rows, outlined in ((np.flatnonzero(~is_rare), False), (rare, len(rare) <= _OUTLINED)):
         if len(rows):
-            Dots(ax, points[rows], outlined=outlined, array=codes[rows], **style)
+            own = shapes[codes[rows]] if has_shapes else None
+            Dots(ax, points[rows], outlined=outlined, shapes=own, array=codes[rows], **style)
     listed = np.sort(np.argsort(-counts, kind="stable")[:_LISTED])
-    entries = [(classes[i], colours[i]) for i in listed]
+    entries = [_Entry(classes[i], colours[i], MARKERS[shapes[i]]) for i in listed]
     if len(classes) > _LISTED:
-        entries.append((f"and {len(classes) - _LISTED:,} more", "none"))
+        entries.append(_Entry(f"and {len(classes) - _LISTED:,} more", "none"))
     return entries
 
 
-def _palette(count: int) -> Host:
+def palette(count: int) -> Host:
     if count > 20:
         return colormaps["turbo"](np.linspace(0, 1, count))
     # The ten strong colours first, then their pale twins.
     return colormaps["tab20"](np.r_[0:20:2, 1:20:2][:count])
 
 
-def _legend(ax: Axes, entries: list[tuple[str, Any]], **style: Any) -> Any:
-    handles = [Line2D([], [], linestyle="", marker="o", color=colour) for _, colour in entries]
+def _legend(ax: Axes, entries: list[_Entry], **style: Any) -> Any:
+    handles = [Line2D([], [], linestyle="", marker=e.marker, color=e.colour) for e in entries]
     # The names go in afterwards: matplotlib drops those that start with an underscore.
     legend = ax.legend(handles, ["-"] * len(handles), fontsize="small", handletextpad=0.1, **style)
-    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
-        write(text, name)
+    for text, entry in zip(legend.get_texts(), entries, strict=True):
+        write(text, entry.name)
     return legend
 
 
-def _legend_beside(ax: Axes, entries: list[tuple[str, Any]], title: str) -> None:
+def _legend_beside(ax: Axes, entries: list[_Entry], title: str) -> None:
     """Outside the axes, where it hides no point."""
     legend = _legend(
         ax,

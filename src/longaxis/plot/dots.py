@@ -8,12 +8,18 @@ import numpy as np
 from matplotlib.artist import allow_rasterization
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
+from matplotlib.markers import MarkerStyle
 from matplotlib.path import Path
 from matplotlib.transforms import IdentityTransform
 
 from longaxis.dtypes import Host
 
-_MANY = 10_000
+MANY = 10_000
+"""Past this, dots are too small for shapes to tell them apart."""
+MARKERS = "o^sDvPX<>*"
+_PATHS = [
+    style.get_path().transformed(style.get_transform()) for style in map(MarkerStyle, MARKERS)
+]
 _CELL = 0.8
 """In points: under half the width of the smallest dot."""
 
@@ -24,10 +30,19 @@ class Dots(PathCollection):
     That is decided at each drawing, so every point is kept and zooming in shows the others.
     """
 
-    def __init__(self, ax: Axes, points: Host, *, outlined: bool = False, **style: Any) -> None:
+    def __init__(
+        self,
+        ax: Axes,
+        points: Host,
+        *,
+        outlined: bool = False,
+        shapes: Host | None = None,
+        **style: Any,
+    ) -> None:
+        """`shapes` holds each point's place in `MARKERS`, for at most `MANY` points."""
         area = float(np.clip(900 / np.sqrt(len(points) or 1), 3, 24))
         super().__init__(
-            [Path.circle(radius=0.5)],
+            [Path.circle(radius=0.5)] if shapes is None else [_PATHS[i] for i in shapes],
             sizes=[area],
             offsets=points,
             offset_transform=ax.transData,
@@ -35,7 +50,7 @@ class Dots(PathCollection):
             edgecolors="black",
             **style,
         )
-        self.set(transform=IdentityTransform(), rasterized=len(points) > _MANY, in_layout=False)
+        self.set(transform=IdentityTransform(), rasterized=len(points) > MANY, in_layout=False)
         ax.add_collection(self, autolim=False)
         ax.update_datalim(points)
         ax.autoscale_view()
@@ -43,7 +58,7 @@ class Dots(PathCollection):
     @allow_rasterization  # type: ignore[untyped-decorator]
     def draw(self, renderer: Any) -> None:
         points, values = np.asarray(self.get_offsets()), self.get_array()
-        if len(points) <= _MANY:
+        if len(points) <= MANY:
             return super().draw(renderer)
         shown = self._on_top(points, renderer.points_to_pixels(_CELL))
         try:

@@ -3,35 +3,77 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from longaxis.api.base import Base
 from longaxis.api.parameters import is_count, refusal
 from longaxis.api.pca import PCA
+from longaxis.api.rotation import Rotation
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F64, Host
 from longaxis.matrix import passes
+from longaxis.model.factors import Factors
 from longaxis.model.record import Model
 from longaxis.model.summary import variable_names
 from longaxis.runners.job import Output
 from longaxis.tables.gaps import refuse_gaps
 
 
-def model_of(pca: Any) -> Model:
+class Subject(NamedTuple):
+    """What a plot shows: a model, and its components as they are or rotated."""
+
+    pca: Base
+    model: Model
+    factors: Factors
+    rotation: Rotation | None
+
+    def scores(self, X: Any, components: list[int], *, whiten: bool) -> Host:
+        # Not through `transform`, which computes every component and may wrap them in a frame.
+        if self.rotation is not None:
+            return to_host(self.rotation._scores(X, components)).astype(F64)
+        map = self.model.map.selected(np.array(components))
+        return to_host(self.pca._scores(X, map, map.whitening() if whiten else None)).astype(F64)
+
+
+def subject_of(pca: Any) -> Subject:
+    if isinstance(pca, Rotation):
+        return Subject(pca._pca, pca._pca._model("The plot"), pca._factors(), pca)
     if not isinstance(pca, PCA):
         kind = type(pca)
         raise TypeError(
-            f"Plots take a fitted longaxis.PCA first, not {kind.__module__}.{kind.__name__}. "
+            "Plots take a Rotation or a fitted longaxis.PCA first, not "
+            f"{kind.__module__}.{kind.__name__}. "
             "From a pipeline, pass its PCA step and the data as that step sees it."
         )
     if not pca.n_components_:
         raise ValueError("The model has no components to plot. Fit with n_components above 0.")
-    return pca._model("The plot")
+    model = pca._model("The plot")
+    return Subject(pca, model, Factors.principal(model), None)
 
 
-def read_names(pca: PCA, names: Any) -> tuple[str, ...]:
-    width = pca.n_features_in_
+def read_row_names(X: Any, row_names: Any, rows: int) -> Sequence[Any] | None:
+    if row_names is None or row_names is False:
+        return None
+    if row_names is True:
+        return X.index if hasattr(X, "iloc") else range(rows)
+    if np.ndim(row_names) != 1 or len(row_names) != rows:
+        raise ValueError(f"row_names must be True, or a list of {rows} names: one for each row.")
+    return list(row_names)
+
+
+def read_coverage(ellipses: Any) -> float | None:
+    if isinstance(ellipses, bool | np.bool_ | None):
+        return 0.95 if ellipses else None
+    if isinstance(ellipses, Real) and 0 < float(ellipses) < 1:
+        return float(ellipses)
+    raise refusal("ellipses", ellipses, "True, False or a share strictly between 0 and 1")
+
+
+def read_names(pca: Base, names: Any) -> tuple[str, ...]:
+    width = pca._layout.width
     if names is None:
         return variable_names(pca._layout.labels, width)
     if np.ndim(names) != 1 or len(names) != width:
@@ -68,15 +110,9 @@ def read_top(top: Any, available: int) -> int:
     return min(top or available, available)
 
 
-def scores_on(pca: PCA, X: Any, components: list[int], *, whiten: bool) -> Host:
-    # Not through `transform`, which computes every component and may wrap them in a frame.
-    map = model_of(pca).map.selected(np.array(components))
-    return to_host(pca._scores(X, map, whiten)).astype(F64)
-
-
-def columns_of(pca: PCA, X: Any, columns: list[int]) -> Host:
+def columns_of(pca: Base, X: Any, columns: list[int]) -> Host:
     """As a product with unit vectors, which every kind of input supports without a dense copy."""
-    picker = np.zeros((pca.n_features_in_, len(columns)))
+    picker = np.zeros((pca._layout.width, len(columns)))
     picker[columns, range(len(columns))] = 1
     with pca._open_like_fit(X, pca._resources(), len(columns)) as table:
         job = passes.affine(picker)._replace(label="reading")

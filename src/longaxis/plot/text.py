@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from matplotlib.text import Text
 
 from longaxis.model.summary import printable
 
 _LONGEST = 40
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+"""Dollar signs start no formula."""
 
 
 def write(target: Text, value: object) -> Text:
-    """Dollar signs start no formula, and one long name does not squeeze the plot."""
-    text = printable(str(value))
-    if len(text) > _LONGEST:
-        text = f"{text[: _LONGEST // 2]}…{text[1 - _LONGEST // 2 :]}"
-    target.set(text=text, parse_math=False, usetex=False)
+    target.set(text=shortened(value), **PLAIN)
     return target
+
+
+def shortened(value: object) -> str:
+    """One long name must not squeeze the plot."""
+    text = printable(str(value))
+    return f"{text[: _LONGEST // 2]}…{text[1 - _LONGEST // 2 :]}" if len(text) > _LONGEST else text

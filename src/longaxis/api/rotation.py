@@ -1,0 +1,146 @@
+"""The result of `PCA.rotate`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, Literal
+
+import numpy as np
+
+from longaxis.api.base import Base
+from longaxis.dtypes import Host
+from longaxis.model.factors import Factors, numbered
+from longaxis.model.summary import Summary
+from longaxis.tables.labelling import new_frame
+
+
+class Rotation:
+    """Components turned towards simple structure, as `PCA.rotate` gives them.
+
+    They span the same subspace as the model's. Later changes to the model do not reach them.
+
+    Attributes
+    ----------
+    loadings_ : array of shape (n_components, n_features)
+        The pattern: the scores times this rebuild the centred, scaled rows. The rows fall by
+        their sums of squares, and the largest entry of each is positive.
+    correlations_ : array of shape (n_components, n_components)
+        Between the scores. For varimax it is the identity.
+    names_ : tuple of str
+        "RC1", "RC2" and so on, until `named` gives others.
+    method : "varimax" or "promax"
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from longaxis import PCA
+    >>> PCA(2, scale=True).fit(load_iris().data).rotate().loadings_.round(2)
+    array([[ 0.96, -0.14,  0.94,  0.93],
+           [ 0.05,  0.98, -0.3 , -0.26]])
+    """
+
+    # As for PCA, pickles name the class by this module.
+    __module__ = "longaxis"
+
+    def __init__(self, pca: Base, turn: Host, method: str) -> None:
+        self._pca, self._turn, self.method = pca, turn, method
+        self.names_ = numbered("RC", len(turn))
+
+    @property
+    def loadings_(self) -> Any:
+        return self._export(self._factors().loadings)
+
+    @property
+    def correlations_(self) -> Any:
+        back = np.linalg.inv(self._turn)
+        return self._export(np.eye(len(back)) if self.method == "varimax" else back @ back.T)
+
+    def named(self, names: Sequence[str]) -> Rotation:
+        """The same rotation, with these names in its tables, plots and frames.
+
+        Parameters
+        ----------
+        names : list of str
+            One for each component, all different.
+
+        Returns
+        -------
+        Rotation
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from longaxis import PCA
+        >>> rotation = PCA(2, scale=True).fit(load_iris().data).rotate()
+        >>> rotation.named(["size", "sepal width"]).summary().index
+        ('size', 'sepal width')
+        """
+        count = len(self.names_)
+        if np.ndim(names) != 1 or not len(names) == len(set(map(str, names))) == count:
+            raise ValueError(f"names must be a list of {count} different names, not {names!r}.")
+        renamed = copy(self)
+        renamed.names_ = tuple(map(str, names))
+        return renamed
+
+    def transform(self, X: Any) -> Any:
+        """The standardised scores of X: on the fitted rows, each has a variance of 1.
+
+        Parameters
+        ----------
+        X : anything that `PCA.transform` takes
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            Or a frame, if the model's `set_output` asks for one.
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from longaxis import PCA
+        >>> X = load_iris().data
+        >>> PCA(2, scale=True).fit(X).rotate().transform(X[:1]).round(2)
+        array([[-1.08,  0.91]])
+        """
+        scores = self._scores(X, list(range(len(self._turn))))
+        if (library := self._pca._output()) == "default":
+            return scores
+        return new_frame(library, scores, self.names_, X.index if hasattr(X, "iloc") else None)
+
+    def summary(self, of: Literal["components", "loadings", "variables"] = "components") -> Summary:
+        """A table of the components, of the loadings, or of all that is known of each variable.
+
+        Parameters
+        ----------
+        of : "components", "loadings" or "variables", default="components"
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> from sklearn.datasets import load_iris
+        >>> from longaxis import PCA
+        >>> PCA(2, scale=True).fit(load_iris().data).rotate().summary()["share"].round(2)
+        array([0.68, 0.28])
+        """
+        return self._pca._summary(of, self._factors())
+
+    def __repr__(self) -> str:
+        return f"{self.method} rotation\n{self.summary()}"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def _factors(self) -> Factors:
+        return Factors.rotated(self._pca._model("rotate"), self._turn, self.names_)
+
+    def _scores(self, X: Any, components: list[int]) -> Any:
+        map = self._pca._edited().map
+        gains = np.linalg.inv(self._turn)[components] * map.whitening()
+        return self._pca._scores(X, map, gains.T)
+
+    def _export(self, values: Host) -> Any:
+        return self._pca._fitted.origin.export(values.astype(self._pca._edited().map.dtype))
