@@ -41,6 +41,8 @@ class Rates(NamedTuple):
     """The same for the eigenvalues alone."""
     call: float = 3e7
     """The fixed cost of one step of an iteration."""
+    float64: float = 1.0
+    """How many times its price a float64 pass costs, on a card with few units for that type."""
 
 
 class Spectrum(NamedTuple):
@@ -58,6 +60,8 @@ class Backend:
     """The longest running sum. Rounding grows with its length, and the estimates assume this."""
     rates = Rates()
     on_host = has_integer_products = False
+    long_sum_price: float | None = None
+    """Of a float64 Gram pass without slabs, beside one with them, if its blocks offer that."""
     sparse: Any = None
     """The module with this device's sparse matrices, if it has one."""
 
@@ -85,6 +89,14 @@ class Backend:
 
     def to_host(self, array: Array) -> Host:
         return to_host(array)
+
+    def gather(self, *arrays: Array) -> list[Host]:
+        """Several float64 arrays on the host, for one wait."""
+        return [self.to_host(array) for array in arrays]
+
+    def keep(self, array: Array) -> Any:
+        """As a NumPy or CuPy array that later calls may read, from any thread or stream."""
+        return self.to_host(array)
 
     def empty(self, shape: tuple[int, ...], dtype: DType = F64) -> Array:
         return self.xp.empty(shape, dtype=self.dtype(dtype), device=self.device)
@@ -117,6 +129,13 @@ class Backend:
         """For these CSR rows. Infinite where sparse times sparse can be silently wrong: CuPy."""
         return math.inf
 
+    def csr(self, parts: tuple[Array, Array, Array], shape: tuple[int, int]) -> Any:
+        """From entries, indices and pointers that are known to be in canonical form."""
+        return self.sparse.csr_matrix(parts, shape=shape)
+
+    def densify(self, matrix: Any) -> Array:
+        return matrix.toarray()
+
     def block(self, raw: Array, centring: Centring, dtype: DType) -> Block:
         return Block(self, *centring.apply(self, raw, dtype))
 
@@ -140,13 +159,20 @@ class Backend:
         runs = [(i, min(i + stride, whole), slab) for i in range(0, whole, stride)]
         if whole < rows:
             runs.append((whole, rows, rows - whole))
-        total = self.zeros((width, b.shape[1]))
+        total = None
         for start, stop, length in runs:
             slabs = (stop - start) // length
             left = xp.reshape(a[start:stop, :], (slabs, length, width))
             right = left if a is b else xp.reshape(b[start:stop, :], (slabs, length, b.shape[1]))
-            total += xp.sum(xp.matmul(xp.matrix_transpose(left), right), axis=0, dtype=xp.float64)
-        return total
+            part = self._stack_sum(xp.matmul(xp.matrix_transpose(left), right))
+            if total is None:
+                total = part
+            else:
+                total += part
+        return self.zeros((width, b.shape[1])) if total is None else total
+
+    def _stack_sum(self, stack: Array) -> Array:
+        return self.xp.sum(stack, axis=0, dtype=self.xp.float64)
 
     def subtract_outer(self, matrix: Array, column: Array, row: Array) -> Array:
         """matrix − column rowᵀ, in the matrix's own memory."""
@@ -157,6 +183,10 @@ class Backend:
         return self.xp.sum(matrix * matrix, axis=1)
 
     # Factorisations of small float64 matrices
+
+    def factoriser(self, matrix: Array) -> tuple[Backend, Array]:
+        """The backend that should factorise this matrix, and the matrix on its device."""
+        return self, matrix
 
     def spectrum(self, matrix: Array, count: int | None = None) -> Spectrum:
         """`count` is about how many vectors will be asked for, or None for all."""
@@ -183,6 +213,8 @@ class Backend:
         xp, width = self.xp, matrix.shape[1]
         # On repeated rows, the rounding of a reflection grows in proportion to its length.
         slab = max(256, min(4 * width, 1024), 2 * width + 2)
+        if slab > 256 and matrix.shape[0] > 1:
+            matrix = self._stirred(matrix)
         while matrix.shape[0] > 3 * slab // 2:
             slabs = -(-matrix.shape[0] // slab)
             length = matrix.shape[0] // slabs
@@ -191,6 +223,15 @@ class Backend:
             is_whole = slabs * length == matrix.shape[0]
             matrix = factors if is_whole else xp.concat([factors, matrix[slabs * length :, :]])
         return self._r_factor(matrix)
+
+    def _stirred(self, matrix: Array) -> Array:
+        """With each pair of rows turned by its own angle: the same R, but no repeated rows."""
+        half = matrix.shape[0] // 2
+        angles = np.arange(half, dtype=F64)[:, None]
+        cos, sin = self.asarray(np.cos(angles)), self.asarray(np.sin(angles))
+        upper, lower = matrix[:half, :], matrix[half : 2 * half, :]
+        odd = [matrix[-1:, :]] * (matrix.shape[0] % 2)
+        return self.xp.concat([upper * cos + lower * sin, lower * cos - upper * sin, *odd])
 
     def _r_factor(self, matrices: Array) -> Array:
         return self.xp.linalg.qr(matrices)[1]
