@@ -59,7 +59,7 @@ class Backend:
     slab_rows = 512
     """The longest running sum. Rounding grows with its length, and the estimates assume this."""
     rates = Rates()
-    on_host = has_integer_products = False
+    on_host = has_integer_products = fills_gaps = False
     long_sum_price: float | None = None
     """Of a float64 Gram pass without slabs, beside one with them, if its blocks offer that."""
     sparse: Any = None

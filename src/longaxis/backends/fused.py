@@ -15,7 +15,16 @@ import numpy as np
 from longaxis.backends.base import Backend, Rates, RowSharer, Spectrum
 from longaxis.backends.blocks import Block, SparseBlock
 from longaxis.backends.centring import Centring
-from longaxis.backends.compiled import eigen, gram, integer_gram, qr, sparse, sparse_gram, thin
+from longaxis.backends.compiled import (
+    eigen,
+    gaps,
+    gram,
+    integer_gram,
+    qr,
+    sparse,
+    sparse_gram,
+    thin,
+)
 from longaxis.backends.compiled.cholesky import cholesky
 from longaxis.backends.compiled.packing import Rows
 from longaxis.backends.cpu import NumpyBackend
@@ -35,6 +44,7 @@ _FLOPS_PER_NANOSECOND = 115.0
 class CompiledBackend(NumpyBackend):
     rates = Rates(sparse=4.5, call=6e7, eigh=7.0, eigenvalues=2.8)
     has_integer_products = integer_gram.INTEGERS_ARE_FASTER
+    fills_gaps = True
 
     def __init__(self, share_rows: RowSharer | None = None) -> None:
         super().__init__()
@@ -153,6 +163,9 @@ class FusedBlock(Block):
 
     def integer_gram(self) -> Parts:
         return integer_gram.integer_gram(self.rows, self._weights, self.first)
+
+    def filled(self, precision: Any, *, doubt: bool) -> Parts:
+        return gaps.fill(self.rows, precision, doubt=doubt)
 
     def times(self, basis: Any, offset: Any = None) -> Block:
         out = self.backend.empty((len(self.rows.raw), basis.shape[1]), basis.dtype)
