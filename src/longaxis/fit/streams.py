@@ -115,6 +115,7 @@ def solve(stream: Stream, layout: Layout, settings: Settings) -> Model:
             weight_unit=1.0,
             stored_eps=stream.stored_eps,
             scale=settings.scale,
+            column_weight=settings.column_weight,
         )
         model, _ = engine.decompose(digested(whole, columns, layout, runner), goal, settings)
     reason = f"{stream.totals.rows:,} rows were digested as they came. On the digest, "
@@ -138,7 +139,8 @@ class _Attempt(NamedTuple):
 
 def _digest(stream: Stream, table: Table, weights: Weights, settings: Settings) -> Stream:
     # With any scaling every column matters, however small it is beside the others.
-    matrix = TallMatrix(Data(table, weights, stream.center, settings.scale is not False))
+    is_scaled = settings.scale is not False or settings.column_weight is not None
+    matrix = TallMatrix(Data(table, weights, stream.center, is_scaled))
     steps = planner.plan_digest(planner.describe(matrix, _goal(stream, settings), settings.seed))
 
     def take(step: Covariance | Full, previous: _Attempt | None) -> _Attempt:

@@ -33,6 +33,7 @@ class Columns:
         weight_unit: float,
         stored_eps: float | Host,
         scale: bool | Host,
+        column_weight: Host | None = None,
     ) -> None:
         self.mean, self.mean_low, self.squares = mean, mean_low, squares
         self.unit, self.totals, self.weight_unit = unit, totals, weight_unit
@@ -51,6 +52,12 @@ class Columns:
             self.scale[flat] = np.ldexp(1.0, np.maximum(np.frexp(mean[flat])[1] - 1, 0))
             self.deviation[flat] = 0.0
             self.squares = squares = np.where(flat, 0.0, squares)
+        if column_weight is not None:
+            counts = column_weight > 0
+            roots = np.sqrt(np.where(counts, column_weight, 1.0))
+            self.scale = np.where(counts, 1.0 if self.scale is None else self.scale, 1.0) / roots
+            self.deviation[~counts] = 0.0
+            self.squares = squares = np.where(counts, squares, 0.0)
 
         self.factor: Host | None = None
         self.total = float(squares.sum())

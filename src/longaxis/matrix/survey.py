@@ -41,6 +41,7 @@ class Data(NamedTuple):
     weights: Weights
     center: bool
     scale: bool | Host
+    column_weight: Host | None = None
 
     @property
     def weight(self) -> float:
@@ -199,6 +200,7 @@ def _columns(data: Data, centring: Centring, remainder: Host, squares: Host) -> 
         weight_unit=data.weights.unit,
         stored_eps=data.table.stored_eps,
         scale=data.scale,
+        column_weight=data.column_weight,
     )
 
 
@@ -220,7 +222,7 @@ def _check_range(data: Data, guess: Guess, raw: Host, dtype: DType) -> tuple[boo
     is_whole = data.table.stored.eps == 0 and data.weights.roots is None
     if checked or is_whole or not np.count_nonzero(small):
         return True, guess, 0
-    if data.scale is not True:
+    if data.scale is not True and data.column_weight is None:
         unit, divisors = _unit(centring), np.where(data.scale, data.scale, 1.0)
         gain = 1 / (divisors if unit is None else unit * divisors)
         largest = (np.sqrt(np.maximum(raw, 0.0) / data.weight) * gain).max()

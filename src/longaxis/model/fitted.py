@@ -14,7 +14,7 @@ from longaxis.tables.layout import Layout
 class Settings(NamedTuple):
     """The validated parameters that decide a result."""
 
-    n_components: int | float | Literal["mle"] | None = None
+    n_components: int | float | Literal["mle", "parallel"] | None = None
     solver: str = "auto"
     tol: float | None = None
     whiten: bool = False
@@ -22,6 +22,8 @@ class Settings(NamedTuple):
     scale: bool | Host = False
     dtype: DType | None = None
     seed: int = 0
+    imputes: bool = False
+    column_weight: Host | None = None
 
 
 class Stream(NamedTuple):

@@ -26,6 +26,8 @@ class Request(NamedTuple):
     resources: Resources
     vectors: int | None = None
     """How many vectors it will be multiplied by, or None for a decomposition."""
+    takes_gaps: bool = False
+    """Whether nulls and masked entries are read as NaN, and not refused."""
 
     def runner(
         self, shape: Sequence[int], place: Any = _ON_HOST, entries: int | None = None
