@@ -33,6 +33,20 @@ def test_every_example_has_a_test_and_needs_no_pandas():
         assert "pandas" not in path.read_text(encoding="utf-8")
 
 
+def test_survey(run):
+    variables, output = run("survey")
+    assert variables["pca"].n_components_ == 3
+    assert sorted(variables["rotation"].names_) == sorted(variables["TOPICS"])
+    assert variables["agreement"].min() > 0.85
+    assert "communality" in output
+
+
+def test_monitoring(run):
+    variables, _ = run("monitoring")
+    assert variables["blamed"] == list(variables["SENSORS"])
+    assert variables["false_alarms"] < 0.04
+
+
 def test_quickstart(run):
     variables, output = run("quickstart")
     assert "7 components hold 90% of 30" in output

@@ -9,17 +9,18 @@ from sklearn import get_config
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from longaxis.api.parameters import read_n_components, read_resources
+from longaxis.api.parameters import read_missing, read_n_components, read_resources
 from longaxis.api.state import State
 from longaxis.dtypes import DType, Host
 from longaxis.fit.engine import TooFewRowsError
-from longaxis.model import affine, edits, summary
+from longaxis.model import affine, edits, imputation, summary
 from longaxis.model.affine import AffineMap
 from longaxis.model.edits import AXES, EDITABLE, MEAN, Edited, EditedModelError
 from longaxis.model.factors import Factors
 from longaxis.model.record import Model
 from longaxis.model.summary import Summary
 from longaxis.runners.runner import Resources
+from longaxis.tables.gaps import may_have_gaps
 from longaxis.tables.intake import open_columns
 from longaxis.tables.layout import Layout
 from longaxis.tables.table import Request, Table
@@ -28,6 +29,7 @@ from longaxis.tables.table import Request, Table
 class Base:
     _state: State | None = None
     n_components: Any
+    missing: str
     device: Any
     memory_limit: int | str | None
     progress: bool | None
@@ -109,6 +111,20 @@ class Base:
             )
         return layout._replace(labels=tuple(map(str, names)), labelling="names")
 
+    def _distribution(self, result: str) -> Model:
+        model = self._model(result, any_variances=True)
+        model.map.checked_deviations()
+        if model.n_components > model.dimensions:
+            # Models of format 1 have a component for each masked column too.
+            model = model.selected(np.arange(model.dimensions))
+        assigned = vars(self).get("noise_variance_")
+        if assigned is None or np.isclose(float(assigned), model.noise_deviation**2, atol=0):
+            return model
+        raise EditedModelError(
+            f"{result} uses the fitted noise, and not the noise_variance_ that was assigned. "
+            "Delete that attribute to go on."
+        )
+
     def _summary(self, of: str, factors: Factors) -> Summary:
         model, labels = self._model("summary"), self._layout.labels
         if of == "components":
@@ -137,8 +153,11 @@ class Base:
         with self._open_like_fit(X, self._resources(), max(len(map.axes), 1)) as table:
             return table.deliver(affine.transform(map, table, self._dtype_for(map, table), gains))
 
-    def _open_like_fit(self, X: Any, resources: Resources, vectors: int | None) -> Table:
-        table = open_columns(X, Request(resources, vectors))
+    def _open_like_fit(
+        self, X: Any, resources: Resources, vectors: int | None, imputes: bool = False
+    ) -> Table:
+        imputes = imputes or read_missing(self.missing)
+        table = open_columns(X, Request(resources, vectors, imputes))
         if self.__sklearn_is_fitted__() and (seen := table.layout) != (fitted := self._layout):
             named = {layout.labelling == "names" for layout in (seen, fitted)}
             is_frame = hasattr(X, "iloc") and seen.labels != fitted.labels
@@ -146,7 +165,11 @@ class Base:
                 # Its warnings and errors about names are the ones that programs expect.
                 validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
             fitted.check(seen, "X")
-        return table
+        if not imputes:
+            return table
+        with table:
+            has_gaps = may_have_gaps(table)
+        return imputation.filled(table, self._distribution("Filling gaps")) if has_gaps else table
 
 
 def shape_of(value: Any) -> tuple[int, ...]:

@@ -11,10 +11,9 @@ from longaxis.api.base import Base
 from longaxis.api.parameters import refusal
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F64, Array
-from longaxis.model import density, limits
+from longaxis.model import density, imputation, limits
 from longaxis.model.contributions import contributions
 from longaxis.model.distances import distances
-from longaxis.model.edits import EditedModelError
 from longaxis.model.factors import Factors
 from longaxis.model.limits import ControlLimits
 from longaxis.model.record import Model
@@ -111,7 +110,7 @@ class Diagnostics(Base):
         >>> PCA(1).fit(X).score_samples([[0, 0], [0, 3]]).round(2)
         array([-2.13, -8.88])
         """
-        return self._apply(X, self._distribution("score_samples"), density.log_likelihood)
+        return self._apply(X, self._distribution("score_samples"), imputation.log_likelihood)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of the rows.
@@ -135,7 +134,7 @@ class Diagnostics(Base):
         model = self._distribution("score")
         with self._open_like_fit(X, self._resources(), max(model.n_components, 1)) as table:
             # In float64, since wide data has scores too large for float32 to hold to 0.05.
-            scores = density.log_likelihood(model, table, self._dtype_for(model.map, table), F64)
+            scores = imputation.log_likelihood(model, table, self._dtype_for(model.map, table), F64)
             return float(np.mean(to_host(scores)))
 
     def get_covariance(self) -> Any:
@@ -221,17 +220,3 @@ class Diagnostics(Base):
         with self._open_like_fit(X, self._resources(), max(model.n_components, 1)) as table:
             dtype = self._dtype_for(model.map, table)
             return table.deliver(function(model, table, dtype, **options))
-
-    def _distribution(self, result: str) -> Model:
-        model = self._model(result, any_variances=True)
-        model.map.checked_deviations()
-        if model.n_components > model.dimensions:
-            # Models of format 1 have a component for each masked column too.
-            model = model.selected(np.arange(model.dimensions))
-        assigned = vars(self).get("noise_variance_")
-        if assigned is None or np.isclose(float(assigned), model.noise_deviation**2, atol=0):
-            return model
-        raise EditedModelError(
-            f"{result} uses the fitted noise, and not the noise_variance_ that was assigned. "
-            "Delete that attribute to go on."
-        )

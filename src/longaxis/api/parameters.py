@@ -21,6 +21,8 @@ from longaxis.tables.layout import Layout
 SolverName = Literal[
     "auto", "full", "covariance_eigh", "covariance_svd", "refined", "randomized", "arpack"
 ]
+PER_COLUMN = {"scale": "divisor", "column_weight": "weight"}
+"""The parameters that can hold a value for each column, and what such a value is called."""
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b\s*", re.IGNORECASE)
 _FLAG = (bool, np.bool_)
 
@@ -41,24 +43,34 @@ def read_settings(p: Any) -> Settings:
         _scale(p.scale),
         read_dtype(p.dtype),
         _seed(p.random_state),
+        read_missing(p.missing),
+        _column_weight(p.column_weight),
     )
 
 
-def match_scale(settings: Settings, scale: Any, layout: Layout) -> Settings:
-    """With the divisors in the order of the columns, if both have labels."""
-    labels = None if isinstance(settings.scale, bool) else scale_labels(scale)
-    if labels is None and hasattr(scale, "iloc") and layout.labelling == "keys":
+def match_columns(settings: Settings, p: Any, layout: Layout) -> Settings:
+    """With the divisors and the weights in the order of the columns, where both have labels."""
+    for name, noun in PER_COLUMN.items():
+        if isinstance(values := getattr(settings, name), np.ndarray):
+            matched: Any = _in_order(values, getattr(p, name), layout, name, noun)
+            settings = settings._replace(**{name: matched})
+    return settings
+
+
+def _in_order(values: Host, given: Any, layout: Layout, name: str, noun: str) -> Host:
+    labels = column_labels(given)
+    if labels is None and hasattr(given, "iloc") and layout.labelling == "keys":
         # A Series labelled 0, 1, 2, ... goes by position, unless those are the columns' own keys.
-        counted = tuple(map(str, scale.index))
+        counted = tuple(map(str, given.index))
         labels = counted if set(counted) == set(layout.labels or ()) else None
     if labels is None or layout.labels is None or labels == layout.labels:
-        return settings
-    divisors = dict(zip(labels, np.asarray(settings.scale), strict=True))
-    if missing := [label for label in layout.labels if label not in divisors]:
-        raise ValueError(f"scale has no divisor labelled {missing[0]!r}, which is a column of X.")
-    if len(divisors) < len(labels):
-        raise ValueError("scale has a label twice. Give its divisors in the order of X's columns.")
-    return settings._replace(scale=np.array([divisors[label] for label in layout.labels]))
+        return values
+    by_label = dict(zip(labels, values, strict=True))
+    if missing := [label for label in layout.labels if label not in by_label]:
+        raise ValueError(f"{name} has no {noun} labelled {missing[0]!r}, which is a column of X.")
+    if len(by_label) < len(labels):
+        raise ValueError(f"{name} has a label twice. Give its {noun}s in the order of X's columns.")
+    return np.array([by_label[label] for label in layout.labels])
 
 
 def read_resources(device: Any, memory_limit: Any = None, progress: Any = None) -> Resources:
@@ -69,14 +81,16 @@ def read_resources(device: Any, memory_limit: Any = None, progress: Any = None) 
 
 
 def read_n_components(value: Any) -> Any:
-    if value is None or (isinstance(value, str) and value == "mle"):
+    if value is None or (isinstance(value, str) and value in ("mle", "parallel")):
         return value
     if is_count(value):
         return int(value)
     if isinstance(value, Real) and 0 < float(value) < 1:
         return float(value)
     raise refusal(
-        "n_components", value, "None, a whole number, a share strictly between 0 and 1, or 'mle'"
+        "n_components",
+        value,
+        "None, a whole number, a share strictly between 0 and 1, 'mle' or 'parallel'",
     )
 
 
@@ -118,21 +132,42 @@ def read_flag(name: str, value: Any) -> bool:
 def _scale(value: Any) -> bool | Host:
     if isinstance(value, _FLAG):
         return bool(value)
-    # The deviation of a wholly masked column is itself masked.
-    divisors = np.ma.filled(to_host(value), 0)
-    is_vector = divisors.ndim == 1 and divisors.dtype.kind in "iuf"
-    if is_vector and ((divisors >= 0) & (divisors < math.inf)).all():
-        return divisors.astype(F64)
-    raise refusal("scale", value, "True, False, or one finite, positive divisor per column")
+    return _per_column("scale", value, "iuf", "True, False, or one finite, positive divisor")
 
 
-def scale_labels(scale: Any) -> tuple[str, ...] | None:
-    """Those of a DataArray, or of a pandas Series unless they only count its entries."""
-    if is_labelled(scale):
-        return coordinates(scale, 0)
-    if not hasattr(scale, "iloc") or list(scale.index) == list(range(len(scale))):
+def _column_weight(value: Any) -> Host | None:
+    if value is None:
         return None
-    return tuple(map(str, scale.index))
+    expected = "None, or one finite weight that is not negative"
+    return _per_column("column_weight", value, "biuf", expected)
+
+
+def _per_column(name: str, value: Any, kinds: str, expected: str) -> Host:
+    # What is computed from a wholly masked column is itself masked.
+    values = np.ma.filled(to_host(value), 0)
+    if (
+        values.ndim == 1
+        and values.dtype.kind in kinds
+        and ((values >= 0) & (values < math.inf)).all()
+    ):
+        return values.astype(F64)
+    raise refusal(name, value, f"{expected} per column")
+
+
+def column_labels(values: Any) -> tuple[str, ...] | None:
+    """Those of a DataArray, or of a pandas Series unless they only count its entries."""
+    if is_labelled(values):
+        return coordinates(values, 0)
+    if not hasattr(values, "iloc") or list(values.index) == list(range(len(values))):
+        return None
+    return tuple(map(str, values.index))
+
+
+def read_missing(value: Any) -> bool:
+    """Whether gaps are imputed."""
+    if not isinstance(value, str) or value not in ("raise", "impute"):
+        raise refusal("missing", value, "'raise' or 'impute'")
+    return value == "impute"
 
 
 def _seed(value: Any) -> int:

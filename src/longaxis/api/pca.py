@@ -15,7 +15,7 @@ from longaxis.api.attributes import ATTRIBUTES, FittedAttributes
 from longaxis.api.diagnostics import Diagnostics
 from longaxis.api.parameters import (
     SolverName,
-    match_scale,
+    match_columns,
     read_flag,
     read_n_components,
     read_settings,
@@ -28,7 +28,7 @@ from longaxis.backends.libraries import HOST, Origin
 from longaxis.dtypes import Host
 from longaxis.fit import fitting
 from longaxis.matrix.weights import read_weights
-from longaxis.model import affine, edits
+from longaxis.model import affine, edits, format_1, imputation
 from longaxis.model.affine import FewRows, is_few_rows
 from longaxis.model.edits import EDITABLE
 from longaxis.model.fitted import Fitted, Settings
@@ -36,8 +36,10 @@ from longaxis.model.rotation import rotation
 from longaxis.runners.devices import origin_of
 from longaxis.runners.progress import Progress
 from longaxis.runners.runner import Resources
+from longaxis.tables.gaps import may_have_gaps
 from longaxis.tables.intake import open_columns, open_table
 from longaxis.tables.labelled import check_row_order
+from longaxis.tables.labelling import with_gaps_from
 from longaxis.tables.layout import Layout
 from longaxis.tables.table import Request, Table
 
@@ -54,9 +56,10 @@ class PCA(
 
     Parameters
     ----------
-    n_components : int, float, "mle" or None, default=None
+    n_components : int, float, "mle", "parallel" or None, default=None
         How many components to keep: a count, the fewest that explain more than a share of the
-        variance, Minka's Bayesian choice, or with None all min(n_samples, n_features).
+        variance, Minka's Bayesian choice, those that beat permuted columns in Horn's parallel
+        analysis, or with None all min(n_samples, n_features).
     svd_solver : str, default="auto"
         "auto" takes the cheapest route that meets the accuracy contract. "full",
         "covariance_eigh", "covariance_svd", "refined" and "randomized" (also "arpack") run as
@@ -74,6 +77,12 @@ class PCA(
         Subtract the column means.
     scale : bool or array of shape (n_features,), default=False
         Divide each column by its standard deviation, or by the given divisor.
+    column_weight : array of shape (n_features,) or None, default=None
+        Multiplies each column's variance, after any scaling. Columns of weight 0 or False are
+        left out. A labelled Series or DataArray is matched to the columns by label.
+    missing : "raise" or "impute", default="raise"
+        With "impute", NaN, nulls and masked entries are gaps. The fit is the most likely
+        probabilistic PCA of the other entries, and every method takes rows with gaps.
     dtype : "float32", "float64" or None, default=None
         The type of the results. None gives float32 for 16- and 32-bit floats, else float64.
     memory_limit : int, str or None, default=None
@@ -81,7 +90,7 @@ class PCA(
     progress : bool or None, default=None
         Whether to show a progress bar. None shows one for long work in a terminal or notebook.
     random_state : int, RandomState, Generator or None, default=None
-        Seeds the start of iterative routes. None uses a fixed seed.
+        Seeds the start of iterative routes, and parallel analysis. None uses a fixed seed.
     copy, iterated_power, n_oversamples, power_iteration_normalizer
         Accepted for scikit-learn's sake, and without effect.
 
@@ -123,7 +132,7 @@ class PCA(
 
     def __init__(
         self,
-        n_components: int | float | Literal["mle"] | None = None,
+        n_components: int | float | Literal["mle", "parallel"] | None = None,
         *,
         svd_solver: SolverName = "auto",
         tol: float | None = None,
@@ -131,6 +140,8 @@ class PCA(
         whiten: bool = False,
         center: bool = True,
         scale: Any = False,
+        column_weight: Any = None,
+        missing: Literal["raise", "impute"] = "raise",
         dtype: Any = None,
         memory_limit: int | str | None = None,
         progress: bool | None = None,
@@ -147,6 +158,8 @@ class PCA(
         self.whiten = whiten
         self.center = center
         self.scale = scale
+        self.column_weight = column_weight
+        self.missing = missing
         self.dtype = dtype
         self.memory_limit = memory_limit
         self.progress = progress
@@ -184,7 +197,7 @@ class PCA(
         if isinstance(X, Iterator):
             self._adopt(self._fit_batches(X, sample_weight, settings))
             return self
-        with open_columns(X, Request(self._resources())) as table:
+        with open_columns(X, Request(self._resources(), None, settings.imputes)) as table:
             state = self._fit_table(X, table, sample_weight, settings)
         self._adopt(state)
         return self
@@ -211,14 +224,19 @@ class PCA(
         array([-2.,  2.,  0.,  0.])
         """
         settings = read_settings(self)
-        with open_columns(X, Request(self._resources())) as table:
+        with open_columns(X, Request(self._resources(), None, settings.imputes)) as table:
             state = self._fit_table(X, table, sample_weight, settings)
             map, is_few = state.model.map, self.device in _STAYS_ON_HOST and is_few_rows(X)
             few_rows = FewRows.of(map, self.whiten) if is_few else None
             scores = few_rows.scores(X) if few_rows else None
             if scores is None:
                 gains = map.whitening() if self.whiten else None
-                scores = table.deliver(affine.transform(map, table, map.dtype, gains))
+                filled = (
+                    imputation.filled(table, state.model)
+                    if settings.imputes and may_have_gaps(table)
+                    else table
+                )
+                scores = table.deliver(affine.transform(map, filled, map.dtype, gains))
         self._adopt(state)
         return scores
 
@@ -272,7 +290,7 @@ class PCA(
             raise TypeError(f"merge takes a fitted longaxis.PCA, not {type(other).__name__}.")
         first, second = self._fitted.fitted, other._fitted.fitted
         layout = first.layout.joined(second.layout, "The other model")
-        settings = match_scale(read_settings(self), self.scale, layout)
+        settings = match_columns(read_settings(self), self, layout)
         return self._with(
             State(fitting.merge(first, second, layout, settings), self._fitted.origin)
         )
@@ -297,7 +315,7 @@ class PCA(
         1
         """
         wanted = read_n_components(n_components)
-        if wanted is None or wanted == "mle":
+        if wanted is None or isinstance(wanted, str):
             raise ValueError(f"truncate takes a count or a share of the variance, not {wanted!r}.")
         model, (_, settings, _, stream) = self._model("truncate"), self._fitted.fitted
         model = model.selected(np.arange(leading_count(model, wanted)))
@@ -463,11 +481,33 @@ class PCA(
             self._check_score_order(table.layout)
             dtype = self._dtype_for(map, table)
             rows = table.deliver(affine.inverse_transform(map, table, dtype, self.whiten))
-        if not (map.masked and isinstance(rows, np.ndarray)):
-            return rows
-        masked = np.ma.array(rows)
-        masked[:, list(map.masked)] = np.ma.masked
-        return masked
+        return _masking(rows, map.masked)
+
+    def impute(self, X: Any) -> Any:
+        """X with each gap filled by its mean under the model, given the rest of its row.
+
+        Any fitted model can do this, whatever its `missing`.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            A frame or a DataArray stays one, with its labels. All other entries are as they were.
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> X = [[0, 0], [1, 2], [2, 4], [3, 6], [4, None]]
+        >>> PCA(1, missing="impute").fit(X).impute(X)[-1].round(3)
+        array([4., 8.])
+        """
+        map = self._edited().map
+        with self._open_like_fit(X, self._resources(), max(len(map.axes), 1), True) as table:
+            rows = table.deliver(imputation.impute(table))
+        return _masking(with_gaps_from(X, rows), map.masked)
 
     # Plumbing
 
@@ -475,6 +515,7 @@ class PCA(
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "impute"
         tags.array_api_support = True
         return tags
 
@@ -487,7 +528,9 @@ class PCA(
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         state = saved.get("_state") and State(saving.unpickled(saved["_state"]))
-        super().__setstate__({**saved, "_state": state, "_shortcuts": {}})
+        super().__setstate__(
+            {**format_1.LATER_PARAMETERS, **saved, "_state": state, "_shortcuts": {}}
+        )
 
     def __copy__(self) -> Self:
         return self._copied_to(self._state.origin if self._state else HOST)
@@ -541,18 +584,19 @@ class PCA(
     def _fit_table(self, X: Any, table: Table, sample_weight: Any, settings: Settings) -> State:
         check_row_order(X, sample_weight)
         weights = read_weights(sample_weight, table.shape[0])
-        settings = match_scale(settings, self.scale, table.layout)
+        settings = match_columns(settings, self, table.layout)
         return State(fitting.fit_table(table, weights, settings), table.origin)
 
     def _with_batch(
         self, X: Any, sample_weight: Any, settings: Settings, resources: Resources
     ) -> State:
         earlier = self._fitted.fitted if self.__sklearn_is_fitted__() else None
+        fitting.check_stream(settings)
         with self._open_like_fit(X, resources, None) as table:
             layout = earlier.layout.joined(table.layout, "X") if earlier else table.layout
             check_row_order(X, sample_weight)
             weights = read_weights(sample_weight, table.shape[0])
-            settings = match_scale(settings, self.scale, layout)
+            settings = match_columns(settings, self, layout)
             return State(fitting.add_batch(earlier, table, weights, layout, settings), table.origin)
 
     def _fit_batches(self, batches: Iterator[Any], sample_weight: Any, settings: Settings) -> State:
@@ -581,6 +625,14 @@ class PCA(
             raise
         finally:
             progress.close()
+
+
+def _masking(rows: Any, columns: tuple[int, ...]) -> Any:
+    if not (columns and isinstance(rows, np.ndarray)):
+        return rows
+    masked = np.ma.array(rows)
+    masked[:, list(columns)] = np.ma.masked
+    return masked
 
 
 def load(path: str | os.PathLike[str]) -> PCA:

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longaxis.api.parameters import (
+    PER_COLUMN,
+    column_labels,
     is_count,
     read_dtype,
     read_resources,
     read_settings,
-    scale_labels,
 )
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Host
@@ -42,11 +43,13 @@ class Contents(NamedTuple):
 
 def portable(parameters: dict[str, Any]) -> dict[str, Any]:
     """Those parameters that would need a GPU library to be read, in a form that does not."""
-    device, scale, changes = parameters.get("device"), parameters.get("scale"), {}
+    device, changes = parameters.get("device"), dict[str, Any]()
     if device is not None and not isinstance(device, str):
         changes["device"] = device_name(device)
-    if hasattr(scale, "__dlpack__") and scale_labels(scale) is None and not hasattr(scale, "iloc"):
-        return {**changes, "scale": to_host(scale)}
+    for name in PER_COLUMN:
+        value = parameters.get(name)
+        if hasattr(value, "__dlpack__") and not (column_labels(value) or hasattr(value, "iloc")):
+            changes[name] = to_host(value)
     return changes
 
 
@@ -65,17 +68,22 @@ def unpickled(saved: Any) -> Fitted:
 def save(path: str | os.PathLike[str], contents: Contents) -> None:
     parameters, output, fitted, assigned = contents
     parameters = {**parameters, **portable(parameters)}
-    seed, scale = parameters["random_state"], parameters["scale"]
+    seed = parameters["random_state"]
     if not (seed is None or is_count(seed)):
         parameters["random_state"] = fitted.settings.seed if fitted else None
     _check(parameters)
     if parameters["dtype"] is not None:
         parameters["dtype"] = str(read_dtype(parameters["dtype"]))
-    if np.ndim(scale):
-        # Labelled divisors lose their labels, so they go in the order of the columns.
-        if fitted and scale_labels(scale) and np.ndim(fitted.settings.scale):
-            scale = fitted.settings.scale
-        parameters["scale"] = np.ma.filled(to_host(scale), 0).astype(float)
+    for name in PER_COLUMN:
+        if np.ndim(value := parameters[name]):
+            # Labelled values lose their labels, so they go in the order of the columns.
+            if (
+                fitted
+                and (column_labels(value) or hasattr(value, "iloc"))
+                and np.ndim(getattr(fitted.settings, name))
+            ):
+                value = getattr(fitted.settings, name)
+            parameters[name] = np.ma.filled(to_host(value), 0).astype(float)
     saved = {"fit": fitted and schema.dump(fitted), "edits": schema.dump_edits(assigned)}
     file.write(path, {"parameters": parameters, "output": output, **saved})
 
@@ -94,7 +102,12 @@ def load(path: str | os.PathLike[str], parameter_names: Collection[str]) -> Cont
 def _contents(version: int, saved: Any) -> Contents:
     if version == 1 and saved.keys() == {"parameters", "state"}:
         output = saved["parameters"].pop("output")
-        return Contents(saved["parameters"], output, format_1.migrate(saved["state"]), {})
+        return Contents(
+            format_1.LATER_PARAMETERS | saved["parameters"],
+            output,
+            format_1.migrate(saved["state"]),
+            {},
+        )
     if version == 2 and saved.keys() == {"parameters", "output", "fit", "edits"}:
         fitted = None if saved["fit"] is None else schema.load(saved["fit"])
         assigned = schema.load_edits(saved["edits"], fitted)

@@ -9,7 +9,7 @@ import numpy as np
 
 from longaxis.accuracy import count_for_share
 from longaxis.backends.libraries import HOST, Origin
-from longaxis.fit import streams
+from longaxis.fit import fitting, streams
 from longaxis.model.fitted import Fitted
 from longaxis.model.record import Model
 
@@ -27,7 +27,7 @@ class State:
         if model is not None:
             return model
         assert stream is not None
-        return streams.solve(stream, layout, settings)
+        return fitting.solve_stream(stream, layout, settings)
 
     @property
     def rows(self) -> int:

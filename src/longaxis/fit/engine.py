@@ -75,7 +75,7 @@ def set_goal(settings: Settings, totals: Totals, layout: Layout, output: DType) 
     check_width(settings, layout)
     width, wanted = layout.unmasked, settings.n_components
     limit = min(totals.samples, width)
-    if wanted is None:
+    if wanted is None or wanted == "parallel":
         # Components past the rows given are null, however large their weights.
         wanted = min(limit, 2 * totals.rows)
     elif wanted == "mle" and totals.samples < width:

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from longaxis.fit import engine, streams
+import numpy as np
+
+from longaxis.fit import engine, left_out, parallel, streams
+from longaxis.fit.gaps import GappyRows
+from longaxis.matrix.matrix import Matrix
 from longaxis.matrix.survey import Data
 from longaxis.matrix.weights import Weights
 from longaxis.model.fitted import Fitted, Settings, Stream
+from longaxis.model.record import Model
+from longaxis.tables.gaps import has_gaps
 from longaxis.tables.layout import Layout
+from longaxis.tables.selection import select_columns
 from longaxis.tables.table import Table
 
 RESUMABLE_WIDTH = 128
@@ -19,9 +26,14 @@ _SQUARE_MATRICES = 10
 def fit_table(table: Table, weights: Weights, settings: Settings) -> Fitted:
     layout = table.layout
     engine.require_two_rows(weights.totals)
+    weightless = left_out.weightless_columns(settings, layout)
+    is_gappy = settings.imputes and has_gaps(table)
+    if weightless or is_gappy or settings.n_components == "parallel":
+        return Fitted(
+            layout, settings, _of_kept(table, weights, settings, weightless, is_gappy), None
+        )
     goal = engine.set_goal(settings, weights.totals, layout, table.stored.output)
-    matrix = engine.open_matrix(Data(table, weights, settings.center, settings.scale))
-    model, digest = engine.decompose(matrix, goal, settings)
+    model, digest = engine.decompose(_matrix(table, weights, settings), goal, settings)
     # By shape and settings alone, so that the data's values never decide what a program can do.
     is_resumable = layout.width <= RESUMABLE_WIDTH or goal.wanted == layout.unmasked
     if not is_resumable or settings.solver == "randomized":
@@ -33,11 +45,30 @@ def fit_table(table: Table, weights: Weights, settings: Settings) -> Fitted:
     return Fitted(layout, settings, model._replace(report=report), stream)
 
 
+def check_stream(settings: Settings) -> None:
+    if settings.imputes or settings.n_components == "parallel":
+        option = "missing='impute'" if settings.imputes else "n_components='parallel'"
+        raise ValueError(
+            f"{option} reads the rows more than once, and partial_fit, merge and an iterator "
+            "cannot. Call fit on the whole data: a memory map, or an HDF5, Zarr or Dask array, "
+            "is read in blocks."
+        )
+
+
+def solve_stream(stream: Stream, layout: Layout, settings: Settings) -> Model:
+    if not (weightless := left_out.weightless_columns(settings, layout)):
+        return streams.solve(stream, layout, settings)
+    # To the engine they are masked: they get no components, and are no dimensions.
+    model = streams.solve(stream, layout._replace(masked=layout.masked + weightless), settings)
+    return model._replace(map=model.map._replace(masked=layout.masked, weightless=weightless))
+
+
 def add_batch(
     earlier: Fitted | None, table: Table, weights: Weights, layout: Layout, settings: Settings
 ) -> Fitted:
     """`layout` is that of all the rows."""
     engine.check_width(settings, layout)
+    left_out.weightless_columns(settings, layout)
     table.runner.require(
         8.0 * _SQUARE_MATRICES * layout.width**2,
         f"A stream of {layout.width:,} columns, which keeps square matrices of that size,",
@@ -49,8 +80,58 @@ def add_batch(
 
 
 def merge(first: Fitted, second: Fitted, layout: Layout, settings: Settings) -> Fitted:
+    check_stream(settings)
     stream = streams.merge(_resumed(first, settings), _resumed(second, settings), settings)
     return Fitted(layout, settings, None, stream)
+
+
+def _matrix(table: Table, weights: Weights, settings: Settings) -> Matrix:
+    data = Data(table, weights, settings.center, settings.scale, settings.column_weight)
+    return engine.open_matrix(data)
+
+
+def _of_kept(
+    table: Table, weights: Weights, settings: Settings, weightless: tuple[int, ...], is_gappy: bool
+) -> Model:
+    """From a table of only the columns that count."""
+    layout = table.layout
+    if not (weightless or layout.masked):
+        return _chosen(table, weights, settings, is_gappy)
+    engine.check_width(settings, layout)
+    mean = np.zeros(layout.width)
+    if weightless and settings.center:
+        mean = left_out.means(table, weights, has_gaps=is_gappy)
+    kept = np.delete(np.arange(layout.width), layout.masked + weightless)
+    narrow = select_columns(table, kept)
+    model = _chosen(
+        narrow, weights, left_out.narrowed(settings, kept), is_gappy and has_gaps(narrow)
+    )
+    report = replace(
+        model.report, passes=model.report.passes + (bool(weightless) and settings.center)
+    )
+    return left_out.widened(model._replace(report=report), kept, mean, layout, weightless)
+
+
+def _chosen(table: Table, weights: Weights, settings: Settings, is_gappy: bool) -> Model:
+    """With the components that `n_components` asks for."""
+    wanted, rows = settings.n_components, GappyRows(table, weights, settings) if is_gappy else None
+    if wanted == "parallel" and not settings.center:
+        raise ValueError("n_components='parallel' needs center=True: permuting keeps the means.")
+    if rows is None:
+        goal = engine.set_goal(settings, weights.totals, table.layout, table.stored.output)
+        model, _ = engine.decompose(_matrix(table, weights, settings), goal, settings)
+    else:
+        model, weights = rows.fit(wanted), rows.observed.weights
+    count, thresholds = model.n_components, None
+    if wanted == "parallel":
+        observed = None if rows is None else rows.observed.shares
+        thresholds = parallel.thresholds(table, weights, model, settings.seed, observed)
+        count = parallel.count_above(model, thresholds)
+        model = model.selected(np.arange(count))
+    if rows is not None and isinstance(wanted, float | str):
+        # With gaps, the leading components of one model are not the most likely model of so many.
+        model = rows.fit(count)
+    return model._replace(report=replace(model.report, thresholds=thresholds))
 
 
 def _resumed(fitted: Fitted, settings: Settings) -> Stream:
@@ -58,8 +139,9 @@ def _resumed(fitted: Fitted, settings: Settings) -> Stream:
         raise ValueError(
             "This model cannot take more rows, since it keeps no digest of the earlier ones. fit "
             f"keeps one for up to {RESUMABLE_WIDTH} columns, or for as many components as columns, "
-            "unless svd_solver is 'randomized' or 'arpack', and save drops it with resumable=False."
-            " Start a new model with partial_fit, or with fit(iter(batches))."
+            "unless svd_solver is 'randomized' or 'arpack', or there were gaps, column weights of "
+            "0 or parallel analysis. save drops it with resumable=False. "
+            "Start a new model with partial_fit, or with fit(iter(batches))."
         )
     if fitted.stream.center != settings.center:
         raise ValueError(

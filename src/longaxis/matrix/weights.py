@@ -50,10 +50,10 @@ class Roots:
     """√(w / unit), computed for one block at a time so that it takes no memory."""
 
     def __init__(self, weights: Host, unit: float) -> None:
-        self._weights, self._unit = weights, unit
+        self.weights, self._unit = weights, unit
 
     def __getitem__(self, rows: slice | Host) -> Host:
-        return np.sqrt(self._weights[rows].astype(F64) / self._unit)
+        return np.sqrt(self.weights[rows].astype(F64) / self._unit)
 
 
 class Weights(NamedTuple):

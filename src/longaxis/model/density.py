@@ -17,9 +17,9 @@ from longaxis.tables.table import Table
 
 @np.errstate(over="ignore", invalid="ignore")
 def covariance(model: Model, *, inverse: bool) -> Host:
-    """Vᵀ diag(λ) V + σ² (I − VᵀV), or its inverse, in the data's units. Masked columns get 0."""
+    """Vᵀ diag(λ) V + σ² (I − VᵀV), or its inverse, in the data's units. 0 for left-out columns."""
     map, power = model.map, -1 if inverse else 1
-    deviations, noise = _floored(model) if inverse else (map.deviations, noise_deviation(model))
+    deviations, noise = floored(model) if inverse else (map.deviations, noise_deviation(model))
     axes = map.exact_axes.astype(F64)
     roots = axes * (deviations**power)[:, None]
     matrix = roots.T @ roots
@@ -32,16 +32,16 @@ def covariance(model: Model, *, inverse: bool) -> Host:
         outside[:, within] = outside[within].T
         matrix += outside * np.float64(noise) ** (2 * power)
     units = np.ones(map.width) if map.scale is None else map.scale**power
-    units[list(map.masked)] = 0.0
+    units[list(map.left_out)] = 0.0
     return (matrix * units * units[:, None]).astype(map.dtype)
 
 
 def log_likelihood(model: Model, table: Table, dtype: DType, output: DType | None = None) -> Array:
-    (deviations, noise), scale = _floored(model), model.map.scale
+    (deviations, noise), scale = floored(model), model.map.scale
     left_out = max(0, model.dimensions - model.n_components)
     log_volume = np.log(deviations).sum() + left_out * math.log(noise)
     if scale is not None:
-        log_volume += np.log(np.delete(scale, model.map.masked)).sum()
+        log_volume += np.log(np.delete(scale, model.map.left_out)).sum()
     return distances(
         model,
         table,
@@ -68,7 +68,7 @@ def warn_if_tail_is_in_doubt(model: Model) -> None:
         )
 
 
-def _floored(model: Model) -> tuple[Host, float]:
+def floored(model: Model) -> tuple[Host, float]:
     """The deviations and the noise, kept above rounding so that the density stays finite."""
     least = model.tail_noise or EPS[model.map.dtype]
     levels = np.where(model.noise_levels > 0, model.noise_levels, least)

@@ -41,9 +41,9 @@ def distances(
     centring, remainder = map.centring(table)
     # In units of the total deviation, no square leaves the range of its type.
     unit = model.total_deviation if map.is_extreme and model.total_deviation else 1.0
-    if map.scale is not None or unit != 1 or map.masked:
-        up = reciprocal(unit * (np.ones(map.width) if map.scale is None else map.scale))
-        up[list(map.masked)] = 0.0
+    if map.scale is not None or unit != 1 or map.left_out:
+        up = reciprocal(unit * map.divisors)
+        up[list(map.left_out)] = 0.0
         centring, remainder = centring.times(up), remainder * up
     axes = (map.exact_axes if operand == F64 else map.axes).T
     gains = np.zeros(model.n_components) if gains is None else gains

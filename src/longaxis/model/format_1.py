@@ -25,6 +25,9 @@ _KEYS = {
     "Part": "weight mean mean_low unit matrix is_gram noise rounding level",
 }
 
+LATER_PARAMETERS = {"missing": "raise", "column_weight": None}
+"""Those that format 1 did not have, with the values that change nothing."""
+
 
 def plain(value: Any) -> Any:
     """The records of a file's header, or of a pickle, as dicts and lists."""
@@ -63,7 +66,7 @@ def migrate(state: Any) -> Fitted:
             "labelling": _labelling(layout),
             "masked": layout["masked"],
         },
-        "settings": settings,
+        "settings": {**settings, "imputes": False, "column_weight": None},
         "model": None if model is None else _model(model, layout["masked"]),
         "stream": None if stream is None else _stream(stream),
     }
@@ -114,6 +117,7 @@ def _model(old: dict[str, Any], masked: list[int]) -> dict[str, Any]:
             **{k: old[k] for k in map_keys},
             "above_noise": report["above_noise"],
             "masked": masked,
+            "weightless": [],
         },
         **{key: old[key] for key in ("noise_levels", "shares", "total_deviation")},
         "tail_shares": shares,
@@ -121,7 +125,7 @@ def _model(old: dict[str, Any], masked: list[int]) -> dict[str, Any]:
         "tail_doubt": old["tail_rounding"] if in_doubt else 0.0,
         "tail_noise": old["least_deviation"],
         "totals": _renamed(totals, whole_weights="whole"),
-        "report": report,
+        "report": {**report, "gap_share": 0.0, "steps": 0, "thresholds": None},
     }
 
 

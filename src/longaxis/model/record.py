@@ -41,8 +41,8 @@ class Model(NamedTuple):
 
     @property
     def dimensions(self) -> int:
-        """The columns that are not masked."""
-        return self.map.width - len(self.map.masked)
+        """The columns that are not left out."""
+        return self.map.width - len(self.map.left_out)
 
     @property
     def noise_deviation(self) -> float:

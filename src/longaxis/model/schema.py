@@ -136,7 +136,7 @@ _LAYOUT = _record(
 )
 _WANTED = _either(
     lambda value: isinstance(value, str),
-    _one_of("mle"),
+    _one_of("mle", "parallel"),
     _either(lambda value: isinstance(value, float), _AMOUNT, _COUNT),
 )
 _SETTINGS = _record(
@@ -149,6 +149,8 @@ _SETTINGS = _record(
     scale=("scale", _either(lambda value: isinstance(value, bool), _FLAG, _array("d"))),
     dtype=("dtype", _optional(_DTYPE)),
     seed=("seed", _COUNT),
+    imputes=("imputes", _FLAG),
+    column_weight=("column_weight", _optional(_array("d"))),
 )
 _MAP = _record(
     AffineMap,
@@ -161,6 +163,7 @@ _MAP = _record(
     above_noise=("counted", _array("k", dtypes=(bool,))),
     column_deviations=("column_deviations", _array("d")),
     masked=("masked", _MASKED),
+    weightless=("weightless", _MASKED),
 )
 _REPORT = _record(
     Report,
@@ -172,6 +175,9 @@ _REPORT = _record(
     axis_error=("axis_error", _array("k")),
     singular_values=("singular_values", _array("k")),
     above_noise=("counted", _array("k", dtypes=(bool,))),
+    gap_share=("gap_share", _AMOUNT),
+    steps=("steps", _COUNT),
+    thresholds=("thresholds", _optional(_array("*"))),
 )
 _MODEL = _record(
     Model,

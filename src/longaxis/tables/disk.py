@@ -13,6 +13,7 @@ from longaxis.runners.job import Pass
 from longaxis.runners.runner import Runner
 from longaxis.tables.dense import DenseTable
 from longaxis.tables.layout import Layout
+from longaxis.tables.masked import stored_with_nan, with_nan
 from longaxis.tables.table import Request, Sample, Table, check_shape
 
 _LARGEST_READ = 2**25
@@ -34,6 +35,8 @@ def open_disk(data: Any, request: Request) -> Table | None:
         # The variable's own dtype is that of its packed values.
         with _NETCDF_LOCK:
             first = data[:1, :]
+        if request.takes_gaps:
+            return GappyNetcdfTable(data, request.runner(data.shape), stored_with_nan(first.dtype))
         return NetcdfTable(data, request.runner(data.shape), stored_as(first.dtype), first)
     if hasattr(data, "chunks") and hasattr(data, "dtype"):
         compressed = getattr(data, "compression", None) or getattr(data, "compressors", None)
@@ -68,6 +71,19 @@ class DiskTable(DenseTable):
         return [slice(start, min(start + length, total)) for start in range(0, total, length)]
 
 
+class GappyNetcdfTable(DiskTable):
+    """Every fill value is a gap."""
+
+    def __init__(self, variable: Any, runner: Runner, stored: Stored) -> None:
+        chunks = variable.chunking()
+        chunks = None if isinstance(chunks, str) else chunks
+        super().__init__(variable, runner, stored, chunks, compressed=bool(chunks))
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        with _NETCDF_LOCK:
+            return with_nan(self._array[rows, columns])
+
+
 class NetcdfTable(DiskTable):
     """Fill values come masked. The first row says which columns are, and the others must agree."""
 
@@ -87,6 +103,6 @@ class NetcdfTable(DiskTable):
         if stray.any():
             raise ValueError(
                 f"Column {columns.start + stray.argmax()} of X has masked entries (fill values) in "
-                "some rows only. Fill in those gaps, or drop their rows or columns."
+                "some rows only. Fill in those gaps with PCA(missing='impute'), or drop them."
             )
         return np.ma.filled(raw, 0)

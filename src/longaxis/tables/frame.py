@@ -36,7 +36,7 @@ def open_frame(data: Any, request: Request) -> Table | None:
         )
     if not (nw.dependencies.is_into_dataframe(data) or _is_arrow(data)):
         return None
-    values, labels, stored_eps = _read(data)
+    values, labels, stored_eps = _read(data, request.takes_gaps)
     table = intake.open_table(values, request)
     table.stored_eps = table.stored_eps if stored_eps is None else stored_eps
     table.layout = Layout(len(labels), tuple(map(str, labels)))
@@ -47,7 +47,7 @@ def open_frame(data: Any, request: Request) -> Table | None:
     return table
 
 
-def _read(frame: Any) -> tuple[Any, list[Any], Host | None]:
+def _read(frame: Any, takes_gaps: bool) -> tuple[Any, list[Any], Host | None]:
     """The numbers, the column labels, and the columns' own rounding if the numbers hide it.
 
     Only a small frame is copied, since reading it column by column would outlast the fit.
@@ -66,11 +66,11 @@ def _read(frame: Any) -> tuple[Any, list[Any], Host | None]:
                 if not is_long or max(whole.max(initial=0), -whole.min(initial=0)) < 2**53:
                     eps = {kind: stored_as(kind).eps for kind in kinds}
                     return whole, labels, np.array([eps[kind] for kind in dtypes])
-        columns = [_pandas_column(series, label) for label, series in frame.items()]
+        columns = [_pandas_column(series, label, takes_gaps) for label, series in frame.items()]
     else:
         frame = nw.from_native(_arrow_table(frame) if _is_arrow(frame) else frame, eager_only=True)
         labels = frame.columns
-        columns = [_column(column, column.name) for column in frame.iter_columns()]
+        columns = [_column(column, column.name, takes_gaps) for column in frame.iter_columns()]
     return (ColumnList(columns) if columns else np.empty((len(frame), 0))), labels, None
 
 
@@ -100,9 +100,12 @@ def _is_one_array(frame: Any) -> bool:
     return bool(np.may_share_memory(head.to_numpy(), head.iloc[:, 0].to_numpy()))
 
 
-def _pandas_column(series: Any, label: Any) -> Host:
+def _pandas_column(series: Any, label: Any, takes_gaps: bool) -> Host:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return series.to_numpy()
+    is_boxed = takes_gaps and series.dtype in ("category", object) and series.hasnans
+    if is_boxed and all(isinstance(value, Real | Decimal) for value in series.dropna()):
+        return series.astype(object).to_numpy(float, na_value=np.nan)
     if series.dtype == "category" and not series.hasnans:
         series = series.astype(series.cat.categories.dtype)
     if series.dtype == object:
@@ -113,15 +116,18 @@ def _pandas_column(series: Any, label: Any) -> Host:
         series = series.sparse.to_dense()
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return series.to_numpy()
-    return _column(nw.from_native(series, series_only=True), label)
+    return _column(nw.from_native(series, series_only=True), label, takes_gaps)
 
 
-def _column(series: Any, label: Any) -> Host:
-    if missing := series.null_count():
+def _column(series: Any, label: Any, takes_gaps: bool) -> Host:
+    missing = series.null_count()
+    if missing and not takes_gaps:
         raise ValueError(
             f"Column {label!r} has {missing} missing value(s) (null or NaN). "
-            "Drop those rows, or fill them in, for example with sklearn.impute."
+            "Drop those rows, or fill them in with PCA(missing='impute')."
         )
+    if missing and missing == len(series):
+        return np.full(missing, np.nan)
     if series.dtype in (nw.Int128, nw.UInt128):
         raise ValueError(f"Column {label!r} holds 128-bit integers. Cast it to Int64 or Float64.")
     if series.dtype.is_decimal():
@@ -135,7 +141,9 @@ def _column(series: Any, label: Any) -> Host:
             f"Column {label!r} holds text or other values that are not numbers "
             f"({series.dtype}). Drop it, encode it, or convert it to a number."
         )
-    return series.to_numpy()
+    return (
+        series.cast(nw.Float64) if missing and not series.dtype.is_float() else series
+    ).to_numpy()
 
 
 class ColumnList:

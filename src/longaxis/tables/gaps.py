@@ -7,6 +7,7 @@ import numpy as np
 from longaxis.backends.blocks import Block
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Host, Parts
+from longaxis.runners.dask import DaskRunner
 from longaxis.runners.job import Pass
 from longaxis.tables.layout import Layout
 from longaxis.tables.table import Table
@@ -22,6 +23,34 @@ def refuse_gaps(table: Table) -> None:
         what = " and ".join(f"{kind} in {_counted(n, 'entry', 'entries')}" for kind, n in found)
         where = describe_gaps(nan + inf, int(empty_rows[0]), table.shape[0], table.layout)
         raise ValueError(f"X contains {what}: {where}")
+
+
+def refuse_infinity(table: Table) -> None:
+    """The same where NaN is a gap that will be filled."""
+    counts = to_host(table.fold(Pass(_count_gaps, label="checking"))[1])
+    if counts.any():
+        raise ValueError(
+            f"X contains infinity in {_counted(counts.sum(), 'entry', 'entries')} (in column "
+            f"{_list(counts > 0, table.layout)}). Replace it with NaN if it stands for a gap."
+        )
+
+
+def has_gaps(table: Table) -> bool:
+    if not np.any(table.stored_eps) or not table.shape[0]:
+        return False
+    sample = table.sample()
+    if sample is not None and np.isnan(sample.values).any():
+        return True
+    # Sums are the cheapest pass, but infinities and overflow can make them NaN too.
+    (sums,) = table.fold(Pass(_sums, fusible=True, label="checking"))
+    if np.isfinite(to_host(sums)).all():
+        return False
+    return bool(to_host(table.fold(Pass(_count_gaps, label="checking"))[0]).any())
+
+
+def may_have_gaps(table: Table) -> bool:
+    """Without computing a table whose results are lazy."""
+    return table.stored.eps > 0 if isinstance(table.runner, DaskRunner) else has_gaps(table)
 
 
 def describe_gaps(per_column: Host, empty_rows: int, rows: int, layout: Layout) -> str:
@@ -42,8 +71,12 @@ def describe_gaps(per_column: Host, empty_rows: int, rows: int, layout: Layout) 
     if scattered.any():
         gaps = _counted(scattered.sum(), "scattered gap")
         findings.append(f"{gaps} (in column {_list(scattered > 0, layout)})")
-        remedies.append("fill in the gaps, for example with sklearn.impute, or drop their rows")
+        remedies.append("fill in the gaps with PCA(missing='impute'), or drop their rows")
     return f"{', '.join(findings)}. To go on, {'; '.join(remedies)}."
+
+
+def _sums(block: Block) -> Parts:
+    return block.moments()[:1]
 
 
 def _count_gaps(block: Block) -> Parts:

@@ -1,4 +1,4 @@
-"""NumPy's masked arrays. A wholly masked column is left out, and other masking is refused."""
+"""NumPy's masked arrays. A wholly masked column is left out, and other masked entries are gaps."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from longaxis.dtypes import Array, stored_as
+from longaxis.dtypes import F64, Array, Host, Stored, stored_as
 from longaxis.tables.dense import DenseTable
 from longaxis.tables.gaps import describe_gaps
 from longaxis.tables.layout import Layout
@@ -20,6 +20,19 @@ class MaskedTable(DenseTable):
         return self._array[rows, columns].filled(0)
 
 
+class GappyTable(DenseTable):
+    def read(self, rows: slice, columns: slice) -> Array:
+        return with_nan(self._array[rows, columns])
+
+
+def with_nan(masked: Any) -> Host:
+    return np.ma.filled(masked.astype(stored_as(masked.dtype).output, copy=False), np.nan)
+
+
+def stored_with_nan(dtype: Any) -> Stored:
+    return stored_as(dtype if dtype.kind == "f" else F64)
+
+
 def open_masked(data: Any, request: Request) -> Table | None:
     if not isinstance(data, np.ma.MaskedArray):
         return None
@@ -29,7 +42,14 @@ def open_masked(data: Any, request: Request) -> Table | None:
         return table
     per_column = np.count_nonzero(mask, axis=0)
     whole = per_column == rows
-    if per_column[~whole].any() or whole.all():
+    is_scattered = per_column[~whole].any() or whole.all()
+    # A few rows for a model can lack a whole column by chance.
+    if request.takes_gaps and (is_scattered or request.vectors):
+        gappy = GappyTable(data, table.runner, stored_with_nan(data.dtype))
+        if not (request.vectors or whole.all()):
+            gappy.layout = Layout(width, masked=tuple(np.flatnonzero(whole).tolist()))
+        return gappy
+    if is_scattered:
         step = max(1, _MASK_CELLS // width)
         empty_rows = sum(int(mask[i : i + step].all(axis=1).sum()) for i in range(0, rows, step))
         counts = np.where(whole, empty_rows, per_column)

@@ -52,7 +52,7 @@ CONTENTS = {
     "cupy.cublas": _each("gemm syrk", _same, cublas),
     "cupy.random": {"default_rng": extras.Generator},
     "cupy.linalg": {
-        **_each("norm lstsq", partial(arrays.kernel, launches=3), np.linalg),
+        **_each("norm lstsq slogdet", partial(arrays.kernel, launches=3), np.linalg),
         **{n: linalg.factorisation(n) for n in ("cholesky", "eigh", "inv", "qr", "solve", "svd")},
     },
     "cupy.fft": {},

@@ -28,7 +28,7 @@ def factorisation(name):
         machine.now.require("cusolver")
         hidden_copy(matrix)
         fault = machine.now.faults.get(name) if np.isfinite(matrix).all() else "nan"
-        rubbish = np.eye(*matrix.shape, dtype=matrix.dtype)
+        rubbish = np.eye(*matrix.shape[-2:], dtype=matrix.dtype) + np.zeros_like(matrix)
         try:
             result = function(rubbish if fault else matrix, *others, **options)
         except np.linalg.LinAlgError:

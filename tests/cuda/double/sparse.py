@@ -101,6 +101,9 @@ class _Compressed:
             host.sum_duplicates()
             vars(self).update(vars(self._of(host)), _canonical=True)
 
+    def __getitem__(self, index):
+        return self._of(self._read()[index])
+
     def __sub__(self, other):
         _wait()
         return csr_matrix._of(self._read() - other._read())

@@ -52,6 +52,10 @@ def models():
     assigned.explained_variance_ = np.array([2.0])
     assigned.components_ = assigned.components_[:1]
     yield "assigned", assigned, X
+    X = rows(60, 5) + rng.standard_normal((60, 1))
+    X[rng.random(X.shape) < 0.1] = np.nan
+    options = {"scale": True, "column_weight": [1, 2, 0, 1, 1], "missing": "impute"}
+    yield "gaps", PCA("parallel", **options).fit(X), X
 
 
 if __name__ == "__main__":

@@ -4,18 +4,26 @@ Those systems are too small to fill a vector, so each lane takes one row's. Rows
 their number of gaps, which keeps the lanes' systems of about one size.
 """
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba.core import types
 
 from longaxis.backends.compiled.jit import launch, lean_kernel, subroutine
 from longaxis.backends.compiled.packing import Array, Rows, aligned, round_up
 from longaxis.backends.compiled.simd import (
+    I64,
     VECTOR_BYTES,
+    Emitter,
     broadcast,
     fma,
     keep_loop,
     lanes,
     load,
     load_first,
+    operation,
+    prefetch_beyond,
     store,
     store_first,
     sum_lanes,
@@ -23,6 +31,7 @@ from longaxis.backends.compiled.simd import (
 )
 
 _LANES = VECTOR_BYTES // 8
+_AHEAD = 4096
 _SORTED_TOGETHER = 256
 """So many rows stay in the cache between the search for their gaps and the filling."""
 
@@ -52,7 +61,8 @@ def fill(rows: Rows, precision: Array, *, doubt: bool) -> tuple[Array, Array, Ar
     results = (out, counts, logs, total)
     launch(_fill, raw.dtype, raw, *source, roots, padded(precision, width), doubt, results, scratch)
     lower = total.reshape(width, pitch)[:, :width]
-    whole = lower + np.tril(lower, -1).T
+    whole = lower + lower.T
+    whole.flat[:: width + 1] /= 2
     return out.reshape(height, pitch)[:, :width], counts.astype(np.float64), logs, whole
 
 
@@ -75,11 +85,21 @@ def _fill(
         starts[:] = 0
         for row in range(first, first + length):
             line, root = out[row * pitch : (row + 1) * pitch], broadcast(roots[row], out)
-            for j in range(0, pitch, side):
-                centred = load_first(raw, (row, j), width - j, out) - load(shift, j)
-                store(line, j, centred * load(scale, j) * root)
-            counts[row] = _take_gaps(line, places[(row - first) * pitch :])
-            starts[counts[row] + 1] += 1
+            found, count = places[(row - first) * pitch :], 0
+            # A word of flags at a time, since a branch on each entry would often be guessed wrong.
+            for left in range(0, pitch, 64):
+                bits = 0
+                for j in range(left, min(left + 64, pitch), side):
+                    prefetch_beyond(raw, (row, j), _AHEAD)
+                    centred = load_first(raw, (row, j), width - j, out) - load(shift, j)
+                    prepared = centred * load(scale, j) * root
+                    store(line, j, _without_nan(prepared))
+                    bits |= _nan_bits(prepared) << (j - left)
+                while bits:
+                    found[np.uint64(count)] = left + _lowest_bit(bits)
+                    bits, count = bits & (bits - 1), count + 1
+            counts[row] = count
+            starts[count + 1] += 1
         complete = starts[1]
         for count in range(width):
             starts[count + 1] += starts[count]
@@ -101,16 +121,25 @@ def _fill(
                 _scatter(systems[lane:], size, total, weight if doubt else 0.0, gaps, line)
 
 
-@subroutine
-def _take_gaps(line: Array, places: Array) -> int:
-    """Without a branch, which the processor would guess wrong at every gap."""
-    count = np.uint64(0)
-    for j in range(len(line)):
-        places[count] = j
-        count += np.uint64(line[j] != line[j])
-    for gap in places[:count]:
-        line[gap] = 0.0
-    return np.int64(count)  # type: ignore[return-value]
+@operation
+def _nan_bits(vector: Any) -> Any:
+    def emit_bits(emit: Emitter, value: Any) -> Any:
+        flags = emit.builder.fcmp_unordered("uno", value, value)
+        return emit.builder.zext(emit.builder.bitcast(flags, ir.IntType(vector.count)), I64)
+
+    return types.int64, emit_bits
+
+
+@operation
+def _without_nan(vector: Any) -> Any:
+    return vector, lambda emit, value: emit.builder.select(
+        emit.builder.fcmp_unordered("uno", value, value), emit.zeros(vector), value
+    )
+
+
+@operation
+def _lowest_bit(bits: Any) -> Any:
+    return types.int64, lambda emit, value: emit.builder.cttz(value, ir.IntType(1)(1))
 
 
 # A system is its lower triangle, row after row, with the right-hand side as one more row. Each of
@@ -130,16 +159,26 @@ def _make_identity(systems: Array, size: int) -> None:
 def _gather(system: Array, size: int, precision: Array, gaps: Array, line: Array) -> None:
     at, pitch, side = np.uint64(0), len(line), lanes(system)
     last = size * (size + 1) // 2 * side
-    for i in range(len(gaps)):
-        row = precision[gaps[i] * pitch :]
-        product = zeros(line)
+    final = len(gaps) - 1
+    # Four products at once, so that no sum waits for itself. Spare ones repeat the last.
+    for i in range(0, len(gaps), 4):
+        second, third, fourth = min(i + 1, final), min(i + 2, final), min(i + 3, final)
+        rows = gaps[i] * pitch, gaps[second] * pitch, gaps[third] * pitch, gaps[fourth] * pitch
+        a = b = c = d = zeros(line)
         for j in range(0, pitch, side):
             keep_loop()
-            product = fma(load(row, j), load(line, j), product)
-        system[np.uint64(last + i * side)] = sum_lanes(product)
+            values = load(line, j)
+            a = fma(load(precision, rows[0] + j), values, a)
+            b = fma(load(precision, rows[1] + j), values, b)
+            c = fma(load(precision, rows[2] + j), values, c)
+            d = fma(load(precision, rows[3] + j), values, d)
+        for place, product in ((i, a), (second, b), (third, c), (fourth, d)):
+            system[np.uint64(last + place * side)] = sum_lanes(product)
+    for i in range(len(gaps)):
+        start = np.uint64(gaps[i] * pitch)
         for j in range(i + 1):
             keep_loop()
-            system[at] = row[gaps[j]]
+            system[at] = precision[start + gaps[np.uint64(j)]]
             at += np.uint64(side)
 
 
@@ -183,8 +222,8 @@ def _scatter(
     last = size * (size + 1) // 2 * side
     for i in range(len(gaps)):
         line[gaps[i]] = -system[np.uint64(last + i * side)]
-        row = total[gaps[i] * pitch :]
+        start = np.uint64(gaps[i] * pitch)
         for j in range(i + 1 if weight else 0):
             keep_loop()
-            row[gaps[j]] -= weight * system[at]
+            total[start + gaps[np.uint64(j)]] -= weight * system[at]
             at += np.uint64(side)

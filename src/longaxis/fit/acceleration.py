@@ -1,0 +1,77 @@
+"""The fixed point of a map that lowers a cost, by Anderson's acceleration."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from longaxis.dtypes import Host
+
+T = TypeVar("T")
+
+HISTORY = 10
+_MOST_STEPS = 1000
+_PATIENCE = 30
+"""Steps in which neither the cost nor the error falls, after which only rounding is left."""
+_RECENT = 4
+
+
+class Step(NamedTuple, Generic[T]):
+    image: Host
+    cost: float
+    """At the point that was mapped."""
+    slack: float
+    """The rounding of that cost."""
+    change: float
+    """From the point to its image, on the scale of the tolerance."""
+    result: T
+
+
+def settle(step: Callable[[Host], Step[T]], point: Host, tol: float) -> tuple[T, float, int]:
+    """The last result, an estimate of its distance from the fixed point, and the steps taken."""
+    images: list[Host] = []
+    residuals: list[Host] = []
+    reaches: list[float] = []
+    last: Step[T] | None = None
+    error = least = math.inf
+    count = progressed = 0
+    while count < _MOST_STEPS and count - progressed < _PATIENCE:
+        taken, count = step(point), count + 1
+        if last and len(images) > 1 and not taken.cost <= last.cost + last.slack:
+            # The plain step cannot raise the cost.
+            point, images, residuals = last.image, [], []
+            continue
+        residual = taken.image - point
+        images, residuals = [*images[-HISTORY:], taken.image], [*residuals[-HISTORY:], residual]
+        point, before = _extrapolated(images, residuals), point
+        # A slow map moves only a share of the way, which the extrapolations measure.
+        reaches.append(_length(point - before) / (_length(residual) or 1.0))
+        error = 2 * taken.change * max(1.0, *reaches[-_RECENT:])
+        if last is None or error < least or taken.cost < last.cost - last.slack:
+            least, progressed = min(error, least), count
+        last = taken
+        if error <= (tol if len(images) > 2 else tol / 1000):
+            break
+    assert last is not None
+    return last.result, error, count
+
+
+def _extrapolated(images: list[Host], residuals: list[Host]) -> Host:
+    """The mixture of the images whose residuals come nearest to cancelling."""
+    if len(images) == 1:
+        return images[0]
+    changes = np.diff(residuals, axis=0)
+    lengths = np.sqrt(np.einsum("ij,ij->i", changes, changes))
+    changes /= np.where(lengths > 0, lengths, 1.0)[:, None]
+    # By einsum, since the threads of BLAS would spin through the next pass.
+    gram = np.einsum("ij,kj->ik", changes, changes)
+    mixture = np.linalg.lstsq(gram, np.einsum("ij,j->i", changes, residuals[-1]), 1e-12)[0]
+    mixture /= np.where(lengths > 0, lengths, 1.0)
+    return images[-1] - np.einsum("i,ij->j", mixture, np.diff(images, axis=0))
+
+
+def _length(vector: Host) -> float:
+    return math.sqrt(np.einsum("i,i->", vector, vector))

@@ -1,0 +1,76 @@
+"""Fitting without the columns that have no weight, and putting them back in the model."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from longaxis.dtypes import Host
+from longaxis.fit import engine
+from longaxis.fit.observed import observe
+from longaxis.matrix.survey import Data
+from longaxis.matrix.weights import Weights
+from longaxis.model.fitted import Settings
+from longaxis.model.record import Model
+from longaxis.precisions.floats import FLOAT64
+from longaxis.tables.layout import Layout
+from longaxis.tables.table import Table
+
+
+def weightless_columns(settings: Settings, layout: Layout) -> tuple[int, ...]:
+    """Those that are not masked too. Raises unless enough others are left."""
+    weight, wanted = settings.column_weight, settings.n_components
+    if weight is None:
+        return ()
+    if len(weight) != layout.width:
+        raise ValueError(
+            f"column_weight has {len(weight)} weights, but X has {layout.width} columns. "
+            "Give one weight per column."
+        )
+    weightless = np.setdiff1d(np.flatnonzero(weight == 0), layout.masked)
+    left = layout.unmasked - len(weightless)
+    if len(weightless) and left < max(1, wanted if isinstance(wanted, int) else 1):
+        raise ValueError(
+            f"column_weight leaves {left} column(s) of X with a weight above zero, which is too "
+            f"few for n_components={wanted}."
+        )
+    return tuple(weightless.tolist())
+
+
+def narrowed(settings: Settings, kept: Host) -> Settings:
+    scale, weight = settings.scale, settings.column_weight
+    return settings._replace(
+        scale=scale if isinstance(scale, bool) else scale[kept],
+        column_weight=None if weight is None or (weight[kept] == 1).all() else weight[kept],
+    )
+
+
+def means(table: Table, weights: Weights, *, has_gaps: bool) -> Host:
+    if has_gaps:
+        return observe(table, weights, center=True, is_square=False).mean
+    view, _ = engine.open_matrix(Data(table, weights, True, False)).measure(FLOAT64)
+    return view.columns.mean
+
+
+def widened(
+    model: Model, kept: Host, mean: Host, layout: Layout, weightless: tuple[int, ...]
+) -> Model:
+    """`mean` is that of all the columns."""
+    map = model.map
+
+    def spread(values: Host, rest: Host | float = 0.0) -> Host:
+        whole = np.empty((*values.shape[:-1], layout.width), values.dtype)
+        whole[...] = rest
+        whole[..., kept] = values
+        return whole
+
+    map = map._replace(
+        axes=spread(map.axes),
+        axes_low=None if map.axes_low is None else spread(map.axes_low),
+        mean=spread(map.mean, mean),
+        mean_low=spread(map.mean_low, mean - mean.astype(map.dtype)),
+        scale=None if map.scale is None else spread(map.scale, 1.0),
+        column_deviations=spread(map.column_deviations),
+        masked=layout.masked,
+        weightless=weightless,
+    )
+    return model._replace(map=map)

@@ -1,0 +1,74 @@
+"""Some of a table's columns, as a table that shares its runner."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from copy import copy
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from longaxis.dtypes import Array, Host
+from longaxis.runners.job import Pass
+from longaxis.tables.chunked import DaskTable
+from longaxis.tables.dense import DenseTable
+from longaxis.tables.frame import ColumnList, FrameTable
+from longaxis.tables.layout import Layout
+from longaxis.tables.sparse import SparseTable
+from longaxis.tables.table import Table
+
+
+def select_columns(table: Table, columns: Host) -> Table:
+    """`columns` rise. Only a sparse matrix is copied."""
+    selected: Table
+    if isinstance(table, FrameTable):
+        vectors = table._array.vectors
+        selected = FrameTable(ColumnList([vectors[column] for column in columns]), table.runner)
+    elif isinstance(table, SparseTable):
+        selected = SparseTable(table._matrix.tocsr()[:, columns], table.runner, table.stored)
+    elif isinstance(table, DaskTable):
+        selected = _of_chunks(table, columns)
+    else:
+        assert isinstance(table, DenseTable)
+        selected = _SelectedTable(table, columns)
+    eps, labels = table.stored_eps, table.layout.labels
+    selected.stored_eps = eps[columns] if isinstance(eps, np.ndarray) else eps
+    selected.layout = Layout(len(columns), labels and tuple(labels[column] for column in columns))
+    selected.origin = table.origin
+    return selected
+
+
+class _SelectedTable(DenseTable):
+    def __init__(self, table: DenseTable, columns: Host) -> None:
+        super().__init__(
+            np.broadcast_to(0, (table.shape[0], len(columns))), table.runner, table.stored
+        )
+        self._table, self._columns, self.fetch_price = table, columns, table.fetch_price
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        chosen = self._columns[columns]
+        first, last = int(chosen[0]), int(chosen[-1])
+        part = self._table.read(rows, slice(first, last + 1))
+        return part if len(chosen) > last - first else _take(part, chosen - first)
+
+    def line_bytes(self, job: Pass) -> float:
+        # An array in memory gives a view. Any other reads the columns in between too.
+        read = 1.0 if type(self._table) is DenseTable else self._table.shape[1] / self.shape[1]
+        return super().line_bytes(job) * read
+
+
+def _of_chunks(table: DaskTable, columns: Host) -> DaskTable:
+    selected = copy(table)
+    for cached in ("shape", "_first"):
+        vars(selected).pop(cached, None)
+    selected.runner = copy(table.runner)
+    selected._array = selected.runner._array = table._array[:, columns]
+    return selected
+
+
+def _take(part: Any, columns: Host) -> Array:
+    """Where the array lies, which need not be where the work runs."""
+    xp, device = compat.array_namespace(part), compat.device(part)
+    with device if compat.is_cupy_array(part) else nullcontext():
+        return xp.take(part, xp.asarray(columns, device=device), axis=1)
