@@ -3,6 +3,8 @@
 The answers are simulated, so the traits behind them are known, and the scores can be checked.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from longaxis import PCA
@@ -23,7 +25,8 @@ print(f"Parallel analysis keeps {pca.n_components_} components.\n")
 # Name each factor after the topic of the question that loads most on it.
 rotation = pca.rotate("promax")
 rotation = rotation.named([questions[row.argmax()].split()[0] for row in rotation.loadings_])
-print(rotation.summary("loadings"), "\n")
+# A data frame would have given the rows these names by itself.
+print(replace(rotation.summary("loadings"), index=tuple(questions)), "\n")
 print("Correlations of", ", ".join(rotation.names_), f"\n{rotation.correlations_.round(2)}\n")
 
 true = traits[:, [TOPICS.index(name) for name in rotation.names_]]

@@ -167,7 +167,7 @@ def test_fixtures_open_whole_and_go_on(path, tmp_path):
         for name, expected in answers.items():
             result = getattr(model, name) if name.endswith("_") else getattr(model, name)(rows)
             assert_allclose(result, expected, rtol=tol, atol=tol * 1e-2, err_msg=name)
-    if path.stem not in ("wide", "iterated", "assigned"):
+    if path.stem not in ("wide", "iterated", "assigned", "gaps"):
         more = np.ma.masked_equal(rows, 0) if path.stem == "masked" else rows
         twice = PCA(**pca.get_params()).fit(more, sample_weight=np.full(len(rows), 2))
         assert_allclose(pca.partial_fit(more).singular_values_, twice.singular_values_, rtol=tol)

@@ -85,6 +85,7 @@ def scree(pca: PCA | Rotation, ax: Axes | None = None, *, top: int | None = None
         ax.set_xticks(numbers, [shortened(name) for name in factors.names[: len(shares)]], **PLAIN)
     # The running sum has its own scale, on which it cannot flatten the elbow.
     right = ax.twinx()
+    ax.figure.sca(ax)
     right.plot(numbers, np.cumsum(shares), ".-" if few else "-", color="C1", label="cumulative")
     right.set(ylim=(0, 1.04))
     right.set_ylabel("Cumulative share", color=_DARK_ORANGE)

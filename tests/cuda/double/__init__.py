@@ -20,7 +20,7 @@ _AS_IN_NUMPY = """dtype bool_ intp int8 int16 int32 int64 uint8 uint16 uint32 ui
     complex64 complex128 finfo iinfo isdtype broadcast_shapes"""
 _VIEWS = """reshape swapaxes transpose flip diagonal broadcast_to"""
 _MOVERS = """repeat take tile vstack where"""
-_KERNELS = """abs arange empty_like isfinite isinf isnan maximum ones ones_like round sqrt square
+_KERNELS = """abs arange empty_like equal isfinite isinf isnan maximum ones ones_like round sqrt square
     zeros zeros_like"""
 _IMPORTED_BY_COMPAT = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh invert left_shift max
     min power right_shift"""
