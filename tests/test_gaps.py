@@ -142,6 +142,11 @@ def test_a_constant_column_keeps_its_value():
         assert_allclose(pca.impute(data), np.c_[fit(X, None).impute(X), [0.1] * 80], atol=1e-6)
 
 
+def test_constant_and_tiny_columns_do_not_slow_the_steps():
+    data = np.c_[X, np.zeros(80), X[::-1, 0] * 1e-6]
+    assert fit(data).report_.steps < 2 * fit(X).report_.steps
+
+
 def test_weights_count_repeats():
     weights = np.arange(len(X)) % 3
     assert_same(fit(X, 2, weights, scale=True), fit(X.repeat(weights, axis=0), scale=True))

@@ -46,10 +46,10 @@ def settle(step: Callable[[Host], Step[T]], point: Host, tol: float) -> tuple[T,
             continue
         residual = taken.image - point
         images, residuals = [*images[-HISTORY:], taken.image], [*residuals[-HISTORY:], residual]
-        point, before = _extrapolated(images, residuals), point
-        # A slow map moves only a share of the way, which the extrapolations measure.
-        reaches.append(_length(point - before) / (_length(residual) or 1.0))
-        error = 2 * taken.change * max(1.0, *reaches[-_RECENT:])
+        point = _extrapolated(images, residuals)
+        # A slow map leaves many times its own step to go, which the extrapolations measure.
+        reaches.append(_length(point - taken.image) / (_length(residual) or 1.0))
+        error = taken.change * max(1.0, 2 * max(reaches[-_RECENT:]))
         if last is None or error < least or taken.cost < last.cost - last.slack:
             least, progressed = min(error, least), count
         last = taken

@@ -70,15 +70,21 @@ def by_covariance(problem: Problem, start: Host, tol: float) -> tuple[Expected, 
         # The full normal distribution is the same in any units, so it takes the best.
         problem = problem._replace(gains=np.ones(width), rank=width - 1, dimensions=width)
 
-    def step(point: Host) -> Step[Expected]:
-        spectrum = _principal(problem, point[width:].reshape(width, width))
-        factors, noise = _factors(problem, spectrum), math.sqrt(spectrum.noise)
-        expected, cost, slack = _expect(problem, point[:width], factors, noise)
-        image = np.append(expected.mean, expected.matrix)
-        moved = _relative_change(problem, spectrum, _principal(problem, expected.matrix))
-        return Step(image, cost, slack, max(np.abs(image - point).max(), moved), expected)
+    # The gaps of a column that varies less than the noise are expected to vary as much as that.
+    sizes = np.maximum(math.sqrt(_principal(problem, start).noise) / problem.gains, 1.0)
+    units = np.append(sizes, np.outer(sizes, sizes))
 
-    return settle(step, np.append(np.zeros(width), start), tol)
+    def step(point: Host) -> Step[Expected]:
+        given = point * units
+        spectrum = _principal(problem, given[width:].reshape(width, width))
+        factors, noise = _factors(problem, spectrum), math.sqrt(spectrum.noise)
+        expected, cost, slack = _expect(problem, given[:width], factors, noise)
+        image, deviations = np.append(expected.mean, expected.matrix), np.sqrt(expected.variances)
+        changes = np.abs(image - given) / np.append(deviations, np.outer(deviations, deviations))
+        moved = _relative_change(problem, spectrum, _principal(problem, expected.matrix))
+        return Step(image / units, cost, slack, max(changes.max(), moved), expected)
+
+    return settle(step, np.append(np.zeros(width), start) / units, tol)
 
 
 def by_products(problem: Problem, seed: int, tol: float) -> tuple[Expected, float, int]:
@@ -146,6 +152,8 @@ def _expect(
     is_floored = units > noise / problem.gains * (1 + 1e-9)
     expected = Expected((normal.mean - origin) / deviation + offset, variances, second, is_floored)
     cost = moments.deviance + 2 * float(problem.observed @ np.log(units))
+    # A constant column is observed throughout, at the very centre of the noise.
+    cost += 2 * (problem.dimensions - len(units)) * math.log((noises * problem.gains).min())
     return expected, cost, 1000 * EPS64 * (abs(cost) + float(moments.squares.sum()))
 
 
