@@ -167,6 +167,18 @@ def test_the_kernel_and_the_products_agree_with_the_reference(monkeypatch, weigh
     assert_same(fit(data, 3, weights), reference)
 
 
+@pytest.mark.parametrize("misleads", [False, True])
+def test_a_sample_saves_steps_and_never_decides_the_result(monkeypatch, misleads):
+    data = gappy(20_000, 6)[0]
+    if misleads:
+        data[::50] = data[::50, ::-1] * 3
+    sampled = fit(data)
+    monkeypatch.setattr("longaxis.fit.maximisation._FEWEST_PER_COLUMN", np.inf)
+    plain = fit(data)
+    assert_same(sampled, plain)
+    assert misleads or sampled.report_.steps < plain.report_.steps
+
+
 def test_wide_data(place, monkeypatch):
     data = gappy(12, 40)[0]
     expected = fit(data)

@@ -16,7 +16,7 @@ HISTORY = 10
 _MOST_STEPS = 1000
 _PATIENCE = 30
 """Steps in which neither the cost nor the error falls, after which only rounding is left."""
-_RECENT = 4
+_RECENT = _AHEAD = 4
 
 
 class Step(NamedTuple, Generic[T]):
@@ -30,8 +30,16 @@ class Step(NamedTuple, Generic[T]):
     result: T
 
 
-def settle(step: Callable[[Host], Step[T]], point: Host, tol: float) -> tuple[T, float, int]:
-    """The last result, an estimate of its distance from the fixed point, and the steps taken."""
+def settle(
+    step: Callable[[Host], Step[T]],
+    point: Host,
+    tol: float,
+    rough: Callable[[Host], Host] | None = None,
+) -> tuple[T, float, int]:
+    """The last result, an estimate of its distance from the fixed point, and the steps taken.
+
+    `rough` is a cheap map with about the same slope. It looks ahead, and never decides the result.
+    """
     images: list[Host] = []
     residuals: list[Host] = []
     reaches: list[float] = []
@@ -40,15 +48,19 @@ def settle(step: Callable[[Host], Step[T]], point: Host, tol: float) -> tuple[T,
     count = progressed = 0
     while count < _MOST_STEPS and count - progressed < _PATIENCE:
         taken, count = step(point), count + 1
-        if last and len(images) > 1 and not taken.cost <= last.cost + last.slack:
+        if last and point is not last.image and not taken.cost <= last.cost + last.slack:
             # The plain step cannot raise the cost.
-            point, images, residuals = last.image, [], []
+            point, images, residuals, rough = last.image, [], [], None
             continue
-        residual = taken.image - point
-        images, residuals = [*images[-HISTORY:], taken.image], [*residuals[-HISTORY:], residual]
+        image, length = taken.image, _length(taken.image - point)
+        if rough is not None and taken.change > tol:
+            bias = taken.image - rough(point)
+            for _ in range(_AHEAD):
+                image = rough(image) + bias
+        images, residuals = [*images[-HISTORY:], image], [*residuals[-HISTORY:], image - point]
         point = _extrapolated(images, residuals)
         # A slow map leaves many times its own step to go, which the extrapolations measure.
-        reaches.append(_length(point - taken.image) / (_length(residual) or 1.0))
+        reaches.append(_length(point - taken.image) / (length or 1.0))
         error = taken.change * max(1.0, 2 * max(reaches[-_RECENT:]))
         if last is None or error < least or taken.cost < last.cost - last.slack:
             least, progressed = min(error, least), count

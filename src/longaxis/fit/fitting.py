@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from longaxis.accuracy import Goal
 from longaxis.fit import engine, left_out, parallel, streams
 from longaxis.fit.gaps import GappyRows
 from longaxis.matrix.matrix import Matrix
@@ -33,7 +34,7 @@ def fit_table(table: Table, weights: Weights, settings: Settings) -> Fitted:
             layout, settings, _of_kept(table, weights, settings, weightless, is_gappy), None
         )
     goal = engine.set_goal(settings, weights.totals, layout, table.stored.output)
-    model, digest = engine.decompose(_matrix(table, weights, settings), goal, settings)
+    model, digest = engine.decompose(_matrix(table, weights, settings, goal), goal, settings)
     # By shape and settings alone, so that the data's values never decide what a program can do.
     is_resumable = layout.width <= RESUMABLE_WIDTH or goal.wanted == layout.unmasked
     if not is_resumable or settings.solver == "randomized":
@@ -85,9 +86,9 @@ def merge(first: Fitted, second: Fitted, layout: Layout, settings: Settings) -> 
     return Fitted(layout, settings, None, stream)
 
 
-def _matrix(table: Table, weights: Weights, settings: Settings) -> Matrix:
+def _matrix(table: Table, weights: Weights, settings: Settings, goal: Goal) -> Matrix:
     data = Data(table, weights, settings.center, settings.scale, settings.column_weight)
-    return engine.open_matrix(data)
+    return engine.open_matrix(data, goal)
 
 
 def _of_kept(
@@ -119,7 +120,7 @@ def _chosen(table: Table, weights: Weights, settings: Settings, is_gappy: bool) 
         raise ValueError("n_components='parallel' needs center=True: permuting keeps the means.")
     if rows is None:
         goal = engine.set_goal(settings, weights.totals, table.layout, table.stored.output)
-        model, _ = engine.decompose(_matrix(table, weights, settings), goal, settings)
+        model, _ = engine.decompose(_matrix(table, weights, settings, goal), goal, settings)
     else:
         model, weights = rows.fit(wanted), rows.observed.weights
     count, thresholds = model.n_components, None

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from longaxis.dtypes import Host
-from longaxis.fit import engine
 from longaxis.fit.observed import observe
 from longaxis.matrix.survey import Data
+from longaxis.matrix.tall import TallMatrix
 from longaxis.matrix.weights import Weights
+from longaxis.matrix.wide import WideMatrix
 from longaxis.model.fitted import Settings
 from longaxis.model.record import Model
 from longaxis.precisions.floats import FLOAT64
@@ -47,7 +48,8 @@ def narrowed(settings: Settings, kept: Host) -> Settings:
 def means(table: Table, weights: Weights, *, has_gaps: bool) -> Host:
     if has_gaps:
         return observe(table, weights, center=True, is_square=False).mean
-    view, _ = engine.open_matrix(Data(table, weights, True, False)).measure(FLOAT64)
+    kind = WideMatrix if table.shape[0] < table.shape[1] else TallMatrix
+    view, _ = kind(Data(table, weights, True, False)).measure(FLOAT64)
     return view.columns.mean
 
 

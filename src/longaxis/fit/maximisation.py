@@ -16,13 +16,15 @@ from longaxis.backends.host import host_backend
 from longaxis.dtypes import EPS64, Host
 from longaxis.fit.acceleration import Step, settle
 from longaxis.fit.expectation import expect
-from longaxis.matrix.weights import Weights
+from longaxis.matrix.weights import Weights, read_weights
 from longaxis.model.normal import LEAST_NOISE, Normal
-from longaxis.tables.table import Table
+from longaxis.tables.intake import open_table
+from longaxis.tables.table import Request, Table
 
 _RESOLVED = 1e-6
 """Variances under this share of a column's are judged by that, since rounding hides the rest."""
 _EVEN_GAINS = 0.03
+_SAMPLED_ONE_IN, _FEWEST_PER_COLUMN, _SAMPLE_BYTES = 50, 50, 2**25
 
 
 class Problem(NamedTuple):
@@ -74,7 +76,7 @@ def by_covariance(problem: Problem, start: Host, tol: float) -> tuple[Expected, 
     sizes = np.maximum(math.sqrt(_principal(problem, start).noise) / problem.gains, 1.0)
     units = np.append(sizes, np.outer(sizes, sizes))
 
-    def step(point: Host) -> Step[Expected]:
+    def step(point: Host, problem: Problem = problem) -> Step[Expected]:
         given = point * units
         spectrum = _principal(problem, given[width:].reshape(width, width))
         factors, noise = _factors(problem, spectrum), math.sqrt(spectrum.noise)
@@ -84,7 +86,14 @@ def by_covariance(problem: Problem, start: Host, tol: float) -> tuple[Expected, 
         moved = _relative_change(problem, spectrum, _principal(problem, expected.matrix))
         return Step(image / units, cost, slack, max(changes.max(), moved), expected)
 
-    return settle(step, np.append(np.zeros(width), start) / units, tol)
+    point = np.append(np.zeros(width), start) / units
+    if (sample := _sample(problem)) is None:
+        return settle(step, point, tol)
+    with open_table(
+        sample, Request(problem.table.runner.resources._replace(progress=False))
+    ) as table:
+        sampled = problem._replace(table=table, weights=read_weights(None, len(sample)))
+        return settle(step, point, tol, lambda point: step(point, sampled).image)
 
 
 def by_products(problem: Problem, seed: int, tol: float) -> tuple[Expected, float, int]:
@@ -128,6 +137,16 @@ def by_products(problem: Problem, seed: int, tol: float) -> tuple[Expected, floa
 
 def vectors_for(count: int) -> int:
     return 2 * count + 10
+
+
+def _sample(problem: Problem) -> Host | None:
+    """Rows enough to show how a step responds to its point, if they are few beside all."""
+    table, (rows, width) = problem.table, problem.table.shape
+    count = min(
+        rows // _SAMPLED_ONE_IN, int(min(_SAMPLE_BYTES, table.runner.budget / 8) / 8 / width)
+    )
+    is_enough = count >= _FEWEST_PER_COLUMN * width and problem.weights.roots is None
+    return table.pilot(0, count) if is_enough else None
 
 
 def _expect(
