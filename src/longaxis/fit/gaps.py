@@ -119,7 +119,7 @@ class GappyRows:
         gram, rounding = np.zeros((width, width)), GRAM_ROUNDING * EPS64
         gram[np.ix_(live, live)] = expected.matrix * gains * gains[:, None]
         added = LEAST_NOISE * expected.is_floored * (1 - observed.shares[live])
-        noise[live] = (rounding + added) * gains**2
+        noise[live] = (rounding * expected.variances + added) * gains**2
         return Digest(*known, gram, True, noise, rounding)
 
 

@@ -184,8 +184,9 @@ def _principal(problem: Problem, covariance: Host) -> _Spectrum:
         axes = np.asarray(leading(max(1, count))).T
     else:
         # Columns in small units would be lost in the rounding of the large ones' squares.
-        values, vectors = backend.eigh(covariance)
-        root = np.asarray(vectors).T * np.sqrt(np.maximum(values, 0))[:, None] * gains
+        sizes = np.sqrt(np.maximum(covariance.diagonal(), 1.0))
+        values, vectors = backend.eigh(covariance / sizes / sizes[:, None])
+        root = np.asarray(vectors).T * np.sqrt(np.maximum(values, 0))[:, None] * (sizes * gains)
         _, deviations, axes = np.linalg.svd(root)
         values = deviations**2
     values = np.maximum(values, 0.0)
