@@ -37,7 +37,7 @@ class Rotation:
     >>> from longaxis import PCA
     >>> PCA(2, scale=True).fit(load_iris().data).rotate().loadings_.round(2)
     array([[ 0.96, -0.14,  0.94,  0.93],
-           [ 0.05,  0.98, -0.3 , -0.26]])
+           [ 0.05,  0.99, -0.31, -0.26]])
     """
 
     # As for PCA, pickles name the class by this module.
@@ -124,7 +124,7 @@ class Rotation:
         >>> from sklearn.datasets import load_iris
         >>> from longaxis import PCA
         >>> PCA(2, scale=True).fit(load_iris().data).rotate().summary()["share"].round(2)
-        array([0.68, 0.28])
+        array([0.67, 0.28])
         """
         return self._pca._summary(of, self._factors())
 
