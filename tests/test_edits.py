@@ -140,7 +140,7 @@ def test_a_choice_of_fitted_rows_keeps_every_result(rows, scale):
     assert_allclose(pca.singular_values_, np.linalg.norm(scores, axis=0))
     assert_allclose(pca.loadings_, -whole.loadings_[rows])
     assert_allclose(pca.noise_variance_, np.delete(whole.explained_variance_, rows).mean())
-    assert_allclose(pca.summary("variables").values[:, ::2], np.corrcoef(X.T, scores.T)[:6, 6:])
+    assert_allclose(pca.summary("variables").values[:, 1::4], np.corrcoef(X.T, scores.T)[:6, 6:])
     assert_allclose(pca.hotelling_t2(X), (scores**2 / variances).sum(axis=1))
     assert_allclose(pca.reconstruction_error(X), ((z - scores @ pca.components_) ** 2).sum(axis=1))
     normal = scipy.stats.multivariate_normal(pca.mean_, pca.get_covariance())
