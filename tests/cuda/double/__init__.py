@@ -20,8 +20,8 @@ _AS_IN_NUMPY = """dtype bool_ intp int8 int16 int32 int64 uint8 uint16 uint32 ui
     complex64 complex128 finfo iinfo isdtype broadcast_shapes"""
 _VIEWS = """reshape swapaxes transpose flip diagonal broadcast_to"""
 _MOVERS = """repeat take tile vstack where"""
-_KERNELS = """abs arange empty_like isfinite isinf isnan maximum ones ones_like round sqrt square
-    zeros zeros_like"""
+_KERNELS = """abs arange empty_like equal isfinite isinf isnan maximum ones ones_like round sqrt
+    square zeros zeros_like"""
 _IMPORTED_BY_COMPAT = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh invert left_shift max
     min power right_shift"""
 _PACKAGES = ("cupy", "cupyx", "array_api_compat.cupy")
@@ -52,7 +52,7 @@ CONTENTS = {
     "cupy.cublas": _each("gemm syrk", _same, cublas),
     "cupy.random": {"default_rng": extras.Generator},
     "cupy.linalg": {
-        **_each("norm lstsq", partial(arrays.kernel, launches=3), np.linalg),
+        **_each("norm lstsq slogdet", partial(arrays.kernel, launches=3), np.linalg),
         **{n: linalg.factorisation(n) for n in ("cholesky", "eigh", "inv", "qr", "solve", "svd")},
     },
     "cupy.fft": {},
