@@ -144,3 +144,18 @@ def test_cost_rises_with_density():
         gram_nanoseconds(as_rows(skewed(1500, 333, density))[0]) for density in (0, 1, 10, 100)
     ]
     assert costs == sorted(costs)
+
+
+def test_entries_cost_more_once_the_gram_matrix_outgrows_the_cache():
+    def cost_of_entries(width):
+        random = np.random.default_rng(0)
+        full, empty = (
+            scipy.sparse.random(20_000, width, count / width, "csr", random_state=random)
+            for count in (20, 0)
+        )
+        costs = [
+            gram_nanoseconds(SparseRows(m.data, m.indices, m.indptr, width)) for m in (full, empty)
+        ]
+        return costs[0] - costs[1]
+
+    assert cost_of_entries(5000) > 1.5 * cost_of_entries(2000)

@@ -28,6 +28,7 @@ _SLAB = 512
 """Rows to a dense panel: it stays in cache, and its running sums stay short."""
 _SAMPLE = 2**16
 _AHEAD = 4
+_WIDEST_CACHED = 2500
 
 
 class _Lists(NamedTuple):
@@ -66,7 +67,8 @@ def gram(rows: SparseRows, row_weights: Array | None = None) -> tuple[Array, Arr
 
 def gram_nanoseconds(rows: SparseRows) -> float:
     """About how long `gram` takes on one core. It reads `starts` and a sample of `indices`."""
-    return _plan(rows)[0]
+    # Scattered updates take up to twice as long once the matrix is far larger than the cache.
+    return _plan(rows)[0] * min(max(rows.width / _WIDEST_CACHED, 1.0), 2.0)
 
 
 def _plan(rows: SparseRows) -> tuple[float, Array, int]:
