@@ -2,11 +2,8 @@
 
 import pickle
 
-import dask.array as da
-import h5py
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -62,6 +59,9 @@ def test_a_column_of_weight_0_is_in_no_square_matrix():
 
 
 def test_containers(tmp_path):
+    da = pytest.importorskip("dask.array")
+    h5py = pytest.importorskip("h5py")
+    pl = pytest.importorskip("polars")
     expected = PCA(2, column_weight=WEIGHT).fit(X)
     masked = np.ma.array(X, mask=np.tile(np.arange(6) == 4, (60, 1)))
     with h5py.File(tmp_path / "x.h5", "w") as file:

@@ -1,11 +1,8 @@
 """Each column's part in a distance."""
 
-import dask.array as da
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
-import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import sparse
 
@@ -39,6 +36,9 @@ def test_the_faulty_sensor_is_blamed_whatever_its_units():
 
 
 def test_containers_keep_their_labels():
+    da = pytest.importorskip("dask.array")
+    pl = pytest.importorskip("polars")
+    xr = pytest.importorskip("xarray")
     pca, names = PCA(2, scale=True).fit(X), list("abcdefgh")
     expected = pca.contributions(X)
     for data in (sparse.csr_array(X), da.from_array(X, (100, 8))):

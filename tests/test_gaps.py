@@ -1,12 +1,7 @@
 """Fits of rows with gaps, against a direct maximisation of the likelihood, and their use."""
 
-import dask.array as da
-import h5py
-import netCDF4
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse, stats
@@ -199,13 +194,18 @@ def test_data_without_noise_is_recovered():
 
 
 def test_containers(tmp_path):
+    da = pytest.importorskip("dask.array")
+    h5py = pytest.importorskip("h5py")
+    netcdf = pytest.importorskip("netCDF4")
+    pl = pytest.importorskip("polars")
+    pa = pytest.importorskip("pyarrow")
     whole = np.round(X * 10)
     expected, masked = fit(whole), np.ma.array(np.nan_to_num(whole).astype(int), mask=np.isnan(X))
     filled, nullable = expected.impute(whole), pd.DataFrame(whole).astype("Int64")
     polars = pl.DataFrame(whole).fill_nan(None).cast(pl.Int32)
     with (
         h5py.File(tmp_path / "x.h5", "w") as hdf,
-        netCDF4.Dataset(tmp_path / "x.nc", "w", diskless=True) as cdf,
+        netcdf.Dataset(tmp_path / "x.nc", "w", diskless=True) as cdf,
     ):
         variable = cdf.createVariable("x", "i4", list(map(cdf.createDimension, "ab", X.shape)))
         variable[:] = masked
@@ -270,11 +270,15 @@ def test_it_warns_if_it_does_not_converge(monkeypatch):
     assert (abs(rough.singular_values_ - fit(X).singular_values_) < rough.report_.error).all()
 
 
+def as_polars(data):
+    return pytest.importorskip("polars").DataFrame(data).fill_nan(None)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: PCA().fit(X), "missing='impute'"),
-        (lambda: PCA().fit(pl.DataFrame(X).fill_nan(None)), "missing='impute'"),
+        (lambda: PCA().fit(as_polars(X)), "missing='impute'"),
         (lambda: PCA(missing="drop").fit(X), "'raise' or 'impute'"),
         (lambda: PCA(missing="impute").partial_fit(X), "more than once"),
         (lambda: fit(iter([X])), "more than once"),
