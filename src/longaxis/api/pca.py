@@ -11,7 +11,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from longaxis.api import saving
-from longaxis.api.attributes import ATTRIBUTES, FittedAttributes
+from longaxis.api.attributes import FittedAttributes
+from longaxis.api.copying import Copying
 from longaxis.api.diagnostics import Diagnostics
 from longaxis.api.parameters import (
     SolverName,
@@ -24,13 +25,11 @@ from longaxis.api.parameters import (
 from longaxis.api.rotation import Rotation
 from longaxis.api.shortcut import Shortcut
 from longaxis.api.state import State, leading_count
-from longaxis.backends.libraries import HOST, Origin
 from longaxis.dtypes import Host
 from longaxis.fit import fitting
 from longaxis.matrix.weights import read_weights
-from longaxis.model import affine, edits, format_1, imputation
+from longaxis.model import affine, edits, imputation
 from longaxis.model.affine import FewRows, is_few_rows
-from longaxis.model.edits import EDITABLE
 from longaxis.model.fitted import Fitted, Settings
 from longaxis.model.rotation import rotation
 from longaxis.runners.devices import origin_of
@@ -47,7 +46,12 @@ _STAYS_ON_HOST = (None, "cpu", "auto")
 
 
 class PCA(
-    FittedAttributes, Diagnostics, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+    FittedAttributes,
+    Diagnostics,
+    Copying,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+    BaseEstimator,
 ):
     """Principal component analysis that picks its method by conditioning and reports its error.
 
@@ -518,44 +522,6 @@ class PCA(
         tags.input_tags.allow_nan = self.missing == "impute"
         tags.array_api_support = True
         return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        """With host arrays alone, so that it opens without the library that the data came in."""
-        own, changes = dict(super().__getstate__()), self._edits()
-        kept = {name: value for name, value in own.items() if name not in (*EDITABLE, "_shortcuts")}
-        state = self._state and saving.pickled(self._state.without_rows())
-        return {**kept, **saving.portable(own), **changes, "_state": state}
-
-    def __setstate__(self, saved: dict[str, Any]) -> None:
-        state = saved.get("_state") and State(saving.unpickled(saved["_state"]))
-        super().__setstate__(
-            {**format_1.LATER_PARAMETERS, **saved, "_state": state, "_shortcuts": {}}
-        )
-
-    def __copy__(self) -> Self:
-        return self._copied_to(self._state.origin if self._state else HOST)
-
-    def _adopt(self, state: State | None) -> None:
-        """A new fit replaces every fitted attribute, assigned ones too."""
-        own = self.__dict__
-        for name in own.keys() & ATTRIBUTES:
-            del own[name]
-        own.update(_state=state, _shortcuts={})
-
-    def _with(self, state: State | None) -> Self:
-        """A new estimator with these parameters, whatever the `__init__` of its class takes."""
-        new = object.__new__(type(self))
-        for name, value in vars(self).copy().items():
-            new.__dict__[name] = value.copy() if isinstance(value, dict) else value
-        new._adopt(state)
-        return new
-
-    def _copied_to(self, origin: Origin) -> Self:
-        changes = {name: origin.export(value.copy()) for name, value in self._edits().items()}
-        new = self._with(self._state and State(self._state.known(), origin))
-        assigned = (vars(self).keys() & ATTRIBUTES).difference(EDITABLE)
-        new.__dict__.update({name: vars(self)[name] for name in assigned}, **changes)
-        return new
 
     def _quick_scores(self, rows: Host) -> Host | None:
         """None if the rows need a pass."""
