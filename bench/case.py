@@ -47,6 +47,8 @@ class Case:
     goal_against: str | None = None
     goal_seconds: float | None = None
     in_mean: bool = True
+    first_call: bool = False
+    """Whether the first call of a new process is timed too. `goal` is then for that time."""
 
     @property
     def label(self):

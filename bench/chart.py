@@ -7,9 +7,17 @@ from bench.case import SKLEARN
 BARS = {
     "longaxis, GPU": ("#009e73", lambda case: "longaxis (GPU)"),
     "longaxis, CPU": ("#0072b2", lambda case: "longaxis"),
-    "fastest accurate peer": ("#e69f00", lambda case: case.get("fastest_accurate")),
+    "fastest accurate peer": (
+        "#e69f00",
+        lambda case: case.get("first_fastest_accurate", case.get("fastest_accurate")),
+    ),
     "default peer": ("#999999", lambda case: case["default"] or SKLEARN),
 }
+
+
+def _rate(entry):
+    """Of the first call, where that was timed."""
+    return entry["gb_per_s"] * entry["seconds"] / entry.get("first_seconds", entry["seconds"])
 
 
 def draw(results, path):
@@ -28,13 +36,17 @@ def draw(results, path):
     for place, (label, (colour, entries)) in enumerate(series.items()):
         rows = [row for row, entry in enumerate(entries) if "seconds" in entry]
         positions = [row - 0.4 + (place + 0.5) * height for row in rows]
-        rates = [entries[row]["gb_per_s"] for row in rows]
+        rates = [_rate(entries[row]) for row in rows]
         bars = axes.barh(positions, rates, height, color=colour, label=label, log=True)
         notes = ["" if entries[row]["accurate"] else ", misses the contract" for row in rows]
         texts = [f"{rate:.3g}{note}" for rate, note in zip(rates, notes, strict=True)]
         axes.bar_label(bars, texts, padding=2, fontsize=7)
     axes.set_yticks(range(len(cases)), [case["name"] for case in cases], fontsize=9)
-    axes.set(xlabel="GB of input per second", ylim=(max(len(cases), 1) - 0.5, -0.5))
+    is_first = any("first_against_accurate" in case for case in cases)
+    axes.set(
+        xlabel="GB of input per second" + ", in the first call of a process" * is_first,
+        ylim=(max(len(cases), 1) - 0.5, -0.5),
+    )
     axes.margins(x=0.2)
     axes.spines[["top", "right"]].set_visible(False)
     machine = results["machine"]

@@ -1,17 +1,14 @@
 """Each contender, as a function from a case and its input to a job.
 
-Optional libraries are imported here, untimed, so that a missing one affects only its own row.
+Each imports its own library, untimed. A missing one then affects only its own row, and no first
+call gains from what another library has loaded.
 """
 
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import scipy.sparse.linalg
-import sklearn
-from sklearn.decomposition import PCA, IncrementalPCA, TruncatedSVD
 
-import longaxis
 from bench import inputs
 from bench.case import GPU, ONE_SHOT, SKLEARN
 from bench.jobs import Job, NotApplicableError, decomposition, estimator_job, importing
@@ -40,6 +37,8 @@ def _lstsq_job(solve, X):
 
 
 def _longaxis(case, X, gpu, solver="auto"):
+    import longaxis
+
     match case.call:
         case "import":
             return importing("from longaxis import PCA")
@@ -56,6 +55,8 @@ def _one_shot(case, X, gpu):
 
 
 def _upload_first(case, X, gpu):
+    import longaxis
+
     def run():
         return longaxis.PCA(case.components).fit(_placed(X, gpu))
 
@@ -63,6 +64,9 @@ def _upload_first(case, X, gpu):
 
 
 def _sklearn(case, X, gpu, solver="auto"):
+    import sklearn
+    from sklearn.decomposition import PCA
+
     if case.call == "import":
         return importing("from sklearn.decomposition import PCA")
     if solver == "covariance_eigh" and X.shape[1] > WIDEST_COVARIANCE:
@@ -85,7 +89,23 @@ def _estimator(kind, case, X, gpu):
     return estimator_job(make, case, X)
 
 
+def _incremental(case, X, gpu):
+    from sklearn.decomposition import IncrementalPCA
+
+    return _estimator(IncrementalPCA, case, X, gpu)
+
+
+def _truncated(case, X, gpu):
+    from sklearn.decomposition import TruncatedSVD
+
+    return _estimator(partial(TruncatedSVD, random_state=0), case, X, gpu)
+
+
 def _intelex(case, X, gpu):
+    from sklearn.utils import extmath
+
+    # Its release 2026.2 imports this name, which scikit-learn 1.10 has dropped.
+    vars(extmath).setdefault("stable_cumsum", np.cumsum)
     from sklearnex.decomposition import PCA
 
     return _estimator(PCA, case, X, gpu)
@@ -173,7 +193,9 @@ def _cupy(case, X, gpu, product="gemm"):
 
 def _sklearn_on_torch(case, X, gpu):
     """On CuPy arrays, its column means and variances leave most of a card idle."""
+    import sklearn
     import torch
+    from sklearn.decomposition import PCA
 
     sklearn.set_config(array_api_dispatch=True)
     A, (rows, width) = torch.from_dlpack(X), X.shape
@@ -213,6 +235,8 @@ def _leading(xp, gram, k):
 
 
 def _svds(case, X, gpu):
+    import scipy.sparse.linalg
+
     return _svd_job(partial(scipy.sparse.linalg.svds, X, case.components, random_state=0))
 
 
@@ -229,8 +253,8 @@ CONTENDERS = {
     ONE_SHOT: _one_shot,
     "upload, then longaxis": _upload_first,
     SKLEARN: _sklearn,
-    "IncrementalPCA": partial(_estimator, IncrementalPCA),
-    "TruncatedSVD": partial(_estimator, partial(TruncatedSVD, random_state=0)),
+    "IncrementalPCA": _incremental,
+    "TruncatedSVD": _truncated,
     "intelex": _intelex,
     "dask-ml": _dask_ml,
     "faiss": _faiss,

@@ -1,12 +1,13 @@
 """One case: the contenders take turns, and those that cannot win drop out."""
 
 import math
+import subprocess
 import time
 from contextlib import suppress
 
 import scipy.sparse
 
-from bench import card, inputs
+from bench import card, first_call, inputs
 from bench.case import GPU, ONE_SHOT, SKLEARN
 from bench.jobs import HEAD
 from bench.process import Process, StoppedError
@@ -76,6 +77,26 @@ class Contest:
         for name in list(self.active):
             self._release(name)
 
+    def time_first_calls(self):
+        """In turns again. No first call beats a repeated one, so most peers need not be tried."""
+        timed = [name for name, entry in self.entries.items() if entry["times"]]
+        timed.sort(key=lambda name: min(self.entries[name]["times"]))
+        for _ in range(self.rounds):
+            to_beat = math.inf
+            for name in timed:
+                entry = self.entries[name]
+                is_rival = entry["accurate"] and is_peer(name, self.case)
+                if not (self._always_timed(name) or (is_rival and min(entry["times"]) < to_beat)):
+                    continue
+                try:
+                    seconds = first_call.seconds(name, self.case, LONG_CAP)
+                except subprocess.SubprocessError as error:
+                    entry["status"], entry["note"] = "failed", type(error).__name__
+                    continue
+                entry.setdefault("first_times", []).append(seconds)
+                entry["first_seconds"] = min(entry["first_times"])
+                to_beat = min(to_beat, entry["first_seconds"]) if is_rival else to_beat
+
     def _measure(self, name, entry):
         process = self.processes.setdefault(name, Process(name))
         if name != self.case.subject and time.monotonic() > self.deadline:
@@ -100,29 +121,33 @@ class Contest:
         hopeless, fresh = HOPELESS * self._time_to_beat() + COLD, process.child is None
         self.loaded.add(name)
         process.ask("prepare", self.case, cap=LONG_CAP)
-        # Only scikit-learn is sure to have nothing left to load or compile.
+        # Only scikit-learn is sure to have nothing left to load.
         work_cap = hopeless if may_cut and name.startswith(f"{SKLEARN} ") else math.inf
         seconds, on_card = process.ask(
             "first", cap=self._cap(name), work_cap=work_cap, interval=0.005
         )
         entry["peak_bytes"], work = process.peak if on_card is None else on_card, process.work
-        self._judge(entry, process.ask("answer", cap=LONG_CAP))
-        # A new process, or longaxis, may have spent the time on loading or compiling.
-        if may_cut and work > hopeless and not (fresh or name.startswith("longaxis")):
+        self._judge(entry, process.ask("answer", cap=LONG_CAP), not name.startswith("longaxis"))
+        # A new process may have spent the time on loading.
+        if may_cut and work > hopeless and not fresh:
             self.too_slow.add(name)
         # Such a time is in no ratio, so it is not worth a second long wait.
         if may_cut and seconds > COLD and (name in self.too_slow or not entry["accurate"]):
             entry["cold"] = True
         return seconds
 
-    def _judge(self, entry, answer):
+    def _judge(self, entry, answer, is_rival):
         try:
             errors = judge(self.case, answer, self.truth, self.head)
         except ValueError as error:
             raise StoppedError("failed", describe(error)) from None
         errors = {part: float(e) if e < 1e300 else 1e300 for part, e in errors.items()}
         entry.update({key: answer[key] for key in ("route", "passes") if key in answer})
-        entry.update(errors=errors, accurate=max(errors.values(), default=0) <= 1)
+        # The contract is about the decomposition. A peer that meets it stays a rival, even if the
+        # rounding of its mean shows in the scores.
+        excused = "scores" if self.case.call == "fit_transform" and is_rival else None
+        is_accurate = all(error <= 1 for part, error in errors.items() if part != excused)
+        entry.update(errors=errors, accurate=is_accurate)
 
     def _always_timed(self, name):
         case = self.case
@@ -143,9 +168,9 @@ class Contest:
             # Here the first call is mostly start-up, and says little about the speed.
             cap = PEER_CAP
         elif name.startswith("longaxis "):
-            # A forced solver has `auto` to beat too, and may first have kernels to compile.
+            # A forced solver has `auto` to beat too.
             best = min([self._time_to_beat(), *self.entries[self.case.subject]["times"]])
-            cap = min(PEER_CAP, HOPELESS * best + 2 * START_UP)
+            cap = min(PEER_CAP, HOPELESS * best + START_UP)
         else:
             cap = min(PEER_CAP, HOPELESS * self._time_to_beat() + START_UP)
         return min(cap, max(self.deadline - time.monotonic(), START_UP))

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import scipy.sparse
 
-from bench import real
 from bench.cache import cached
 
 SPECTRA = {
@@ -62,9 +61,16 @@ def targets_for(X):
     return (X[:, 0] - X[:, -1] + noise).astype(X.dtype)
 
 
+def _real(data):
+    # Imported late, so that a process which is timed holds none of the loaders' libraries.
+    from bench import real
+
+    return real.read(data)
+
+
 def _write_dense(data, path):
     if data.real:
-        np.save(path, real.read(data).astype(data.dtype))
+        np.save(path, _real(data).astype(data.dtype))
     else:
         X = np.lib.format.open_memmap(path, "w+", data.dtype, (data.rows, data.columns))
         _fill(X, data.kind, np).flush()
@@ -74,7 +80,7 @@ def _write_frame(data, path):
     import pandas as pd
 
     if data.real:
-        frame = real.read(data)
+        frame = _real(data)
     else:
         X = load(replace(data, dtype="int64", container="array"))
         frame = pd.DataFrame({f"x{j}": x / 8 if j % 2 else x for j, x in enumerate(X.T)})
@@ -82,7 +88,7 @@ def _write_frame(data, path):
 
 
 def _write_sparse(data, path):
-    X = real.read(data).astype(data.dtype) if data.real else _counts(data)
+    X = _real(data).astype(data.dtype) if data.real else _counts(data)
     scipy.sparse.save_npz(path, X, compressed=False)
 
 
@@ -116,5 +122,5 @@ def _counts(data, clusters=64):
         where = np.concatenate([random.choice(rows, count, replace=False) for count in counts])
         values = random.geometric(0.5, len(where)).astype(data.dtype)
         starts = np.append(0, np.cumsum(counts))
-        parts.append(scipy.sparse.csc_matrix((values, where, starts), (rows, width)).tocsr())
+        parts.append(scipy.sparse.csc_array((values, where, starts), (rows, width)).tocsr())
     return scipy.sparse.vstack(parts, "csr")[random.permutation(data.rows)]

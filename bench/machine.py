@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from bench import card
 from bench.inputs import array_module
+from longaxis.backends.host import host_backend
 
 PACKAGES = "longaxis|numpy|scipy|scikit-learn.*|torch|faiss.*|dask|dask-ml|cupy.*|cuml.*"
 
@@ -31,6 +32,7 @@ def describe(gpu, quick):
     return {
         "cpu": _cpu_name(),
         "gpu": card.name() if gpu else None,
+        "kernels": host_backend().kernels,
         "threads": threads,
         "memory_bytes": psutil.virtual_memory().total,
         "python": platform.python_version(),

@@ -31,6 +31,8 @@ def test(benchmark, run, suite, case):
         benchmark.pedantic(turn, teardown=contest.peers_turn, rounds=contest.rounds)
     finally:
         contest.close()
+    if run.wants_first_calls(case):
+        contest.time_first_calls()
     run.keep(suite, case, record_of(contest, run.header["machine"]["limits"]))
     assert own["status"] == "ok", own["note"]
     assert own["accurate"], f"multiples of what the contract allows: {own['errors']}"

@@ -14,7 +14,7 @@ from bench.worker import serve
 if sys.platform != "darwin" and "forkserver" in multiprocessing.get_all_start_methods():
     # The server has imported scikit-learn and computed nothing, so its forks are quick and clean.
     _CONTEXT = multiprocessing.get_context("forkserver")
-    _CONTEXT.set_forkserver_preload(["bench.worker"])
+    _CONTEXT.set_forkserver_preload(["sklearn.decomposition", "bench.worker"])
 else:
     _CONTEXT = multiprocessing.get_context("spawn")
 

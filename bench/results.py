@@ -9,6 +9,12 @@ from bench.limit import limit_of
 from bench.suites import OVERALL_GOALS
 
 FIELDS = ("call", "components", "subject", "default", "goal", "goal_against", "in_mean")
+RATIOS = {
+    "first_against_accurate": "the fastest accurate peer, first calls",
+    "first_against_default": "the default, first calls",
+    "against_accurate": "the fastest accurate peer, repeated calls",
+    "against_default": "the default, repeated calls",
+}
 
 
 def record_of(contest, limits):
@@ -30,15 +36,21 @@ def record_of(contest, limits):
     if case.subject not in timed:
         return record
     own = timed[case.subject]
-    if case.default in timed:
-        record["against_default"] = timed[case.default]["seconds"] / own["seconds"]
-    accurate = {n: e["seconds"] for n, e in timed.items() if e["accurate"] and is_peer(n, case)}
-    if accurate:
-        record["fastest_accurate"] = best = min(accurate, key=accurate.get)
-        record["against_accurate"] = accurate[best] / own["seconds"]
-    if case.goal and (rival := case.goal_against or record.get("fastest_accurate")) in timed:
-        record["against_goal"] = timed[rival]["seconds"] / own["seconds"]
-        record["goal_met"] = record["against_goal"] >= case.goal and own["accurate"]
+    for prefix in ("", "first_"):
+        seconds = {n: e[key] for n, e in timed.items() if (key := f"{prefix}seconds") in e}
+        if case.subject not in seconds:
+            continue
+        ratios = {name: time / seconds[case.subject] for name, time in seconds.items()}
+        if case.default in ratios:
+            record[f"{prefix}against_default"] = ratios[case.default]
+        rivals = [name for name in ratios if timed[name]["accurate"] and is_peer(name, case)]
+        if best := min(rivals, key=ratios.get, default=None):
+            record[f"{prefix}fastest_accurate"] = best
+            record[f"{prefix}against_accurate"] = ratios[best]
+        # Where first calls were timed, they come last and so decide.
+        if case.goal and (rival := case.goal_against or best) in ratios:
+            record["against_goal"] = ratios[rival]
+            record["goal_met"] = ratios[rival] >= case.goal and own["accurate"]
     if case.goal_seconds:
         record["goal_seconds"] = case.goal_seconds
     return record
@@ -49,7 +61,7 @@ def summary_of(records):
     summary = {}
     for suite in dict.fromkeys(record["suite"] for record in records):
         counted = [r for r in records if r["suite"] == suite and r.get("in_mean", True)]
-        for key in ("against_accurate", "against_default"):
+        for key in RATIOS:
             if ratios := {r["name"]: r[key] for r in counted if key in r}:
                 summary.setdefault(suite, {})[key] = {
                     "geometric_mean": geometric_mean(ratios.values()),

@@ -62,6 +62,10 @@ class Run:
             deadline=time.monotonic() + left,
         )
 
+    def wants_first_calls(self, case):
+        """New processes are slow to start, so one case is enough to show errors."""
+        return case.first_call and not (self.options.quick and self.records)
+
     def keep(self, suite, case, record):
         self.records.append({"suite": suite, "name": case.label, **record})
         results.write(self.path, self.header, self.records)

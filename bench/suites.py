@@ -10,8 +10,8 @@ F32, F64 = "float32", "float64"
 NEAR_BEST = 1 / 1.2
 """`auto` should be within 20% of the best forced solver."""
 OVERALL_GOALS = {
-    "real": {"against_accurate": {"goal": 2.5, "worst_goal": 1.2}},
-    "unseen": {"against_accurate": {"goal": 2.5, "worst_goal": 1.2}},
+    "real": {"first_against_accurate": {"goal": 2.5, "worst_goal": 1.0}},
+    "unseen": {"first_against_accurate": {"goal": 2.5, "worst_goal": 1.0}},
     "goals": {"against_accurate": {"goal": 3.5}, "against_default": {"goal": 5.5}},
 }
 
@@ -41,12 +41,12 @@ def peers_for(data):
 
 def real():
     for case in chosen.cases():
-        yield replace(case, peers=peers_for(case.data), goal=1.2)
+        yield replace(case, peers=peers_for(case.data), goal=1.0, first_call=True)
 
 
 def unseen():
     for case in held_out.cases():
-        yield replace(case, peers=peers_for(case.data), goal=1.2)
+        yield replace(case, peers=peers_for(case.data), goal=1.0, first_call=True)
 
 
 def real_sweep():

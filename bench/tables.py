@@ -1,12 +1,13 @@
 """The results as Markdown."""
 
+from bench.results import RATIOS
+
 LEGEND = """\
 Error is the true error as a multiple of what the contract allows, so up to 1 passes. Ratios above 1
 favour longaxis. Limit is the share of the measured limit, with what bounds it and the operations
 counted, for n x d data with e stored elements, m = min(n, d), k components and p passes."""
-OWN = ("Time", "Error", "Rows/s", "GB/s", "Extra MB", "Route (passes)", "Limit")
+OWN = ("Repeated call", "Error", "Rows/s", "GB/s", "Extra MB", "Route (passes)", "Limit")
 MEANS = ("Against", "Geometric mean", "Worst", "Worst case", "Cases")
-RATIOS = {"against_default": "the default", "against_accurate": "the fastest accurate peer"}
 
 
 def markdown(results):
@@ -23,13 +24,16 @@ def markdown(results):
             parts.append(_table(MEANS, [_mean(suite, *mean) for mean in means.items()]))
         parts.append(_table(["Case", *heads, *OWN], rows))
     others = [
-        [case["name"], name, *_own(entry)[:5]]
+        [case["name"], name, _first_time(entry), *_own(entry)[:5]]
         for case in measured
         for name, entry in case["contenders"].items()
         if name != case["subject"] and entry["status"] != "not applicable"
     ]
     if others:
-        parts += ["## Other contenders", _table(["Case", "Contender", *OWN[:5]], others)]
+        parts += [
+            "## Other contenders",
+            _table(["Case", "Contender", "First call", *OWN[:5]], others),
+        ]
     if skipped := [[c["name"], c["skipped"]] for c in results["cases"] if "skipped" in c]:
         parts += ["## Skipped", _table(["Case", "Reason"], skipped)]
     return "\n\n".join(parts) + "\n"
@@ -41,6 +45,7 @@ def _machine(results):
     lines = [
         f"{results['date']}: {machine['cpu']}, {machine['threads']} threads, "
         + (machine["gpu"] or "no GPU results"),
+        f"Kernels: {machine.get('kernels', 'not recorded')}",
         "BLAS: " + ", ".join(sorted(blas)),
         ", ".join(f"{name} {version}" for name, version in sorted(machine["versions"].items())),
     ]
@@ -63,6 +68,10 @@ def _time(seconds):
     return f"{seconds / size:.3g} {unit}"
 
 
+def _first_time(entry):
+    return _time(entry["first_seconds"]) if "first_seconds" in entry else ""
+
+
 def _times(ratio):
     return f"{ratio:.2f}x" if ratio else ""
 
@@ -73,7 +82,7 @@ def _own(entry):
     error = f"{max(entry['errors'].values()):.2g}" if entry["errors"] else ""
     limit = entry.get("limit")
     return [
-        _time(entry["seconds"]) + " (first call)" * entry.get("cold", False),
+        _time(entry["seconds"]) + " (called once)" * entry.get("cold", False),
         error if entry["accurate"] else f"**{error}**",
         f"{entry['rows_per_s']:.3g}",
         f"{entry['gb_per_s']:.3g}",
@@ -117,6 +126,18 @@ def _against_peers(case, _):
     ]
 
 
+def _first_calls(case, cases):
+    best, (repeated, goal, _) = case.get("first_fastest_accurate"), _against_peers(case, cases)
+    is_right = case["contenders"].get(case["default"], {}).get("accurate", True)
+    return [
+        _first_time(case["contenders"][case["subject"]]),
+        f"{_times(case['first_against_accurate'])} ({best})" if best else "",
+        goal,
+        _times(case.get("first_against_default")) + ("" if is_right else " (wrong)"),
+        repeated,
+    ]
+
+
 def _against_forced(case, _):
     if "fastest_accurate" not in case:
         return [""] * 3
@@ -142,7 +163,19 @@ def _on_disk(case, _):
 
 _AGAINST_PEERS = (("Against fastest accurate", "Goal", "Against default"), _against_peers)
 _AGAINST_FORCED = (("auto / best forced", "Goal", "Best forced"), _against_forced)
+_FIRST_CALLS = (
+    (
+        "First call",
+        "Against fastest accurate",
+        "Goal",
+        "Against default",
+        "Repeated, against fastest accurate",
+    ),
+    _first_calls,
+)
 _COMPARISONS = {
+    "real": _FIRST_CALLS,
+    "unseen": _FIRST_CALLS,
     "sweep": _AGAINST_FORCED,
     "real-sweep": _AGAINST_FORCED,
     "scaling": (("Time over a tenth of the rows (goal 10x)", "More MB (goal 0)"), _growth),

@@ -9,7 +9,7 @@ ENOUGH = 3.0
 def timed(call):
     """The best of two to five calls, and the result."""
     times = []
-    # The first call may load or compile code, so it is never the only one.
+    # The first call may load code and touch new memory, so it is never the only one.
     while len(times) < 2 or (len(times) < 5 and sum(times) < ENOUGH):
         start = time.perf_counter()
         result = call()

@@ -57,7 +57,7 @@ class Case:
         return " ".join(filter(None, [*parts, self.count and f"k={self.count}"]))
 
     def runs_on(self, place):
-        takes_host_data = place.name in ("numpy", "host-to-cuda")
+        takes_host_data = place.name in ("numpy", "kernels", "no-kernels", "host-to-cuda")
         if self.dtype == "float16" and place.name == "strict":
             return False
         return takes_host_data or (

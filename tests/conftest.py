@@ -8,7 +8,17 @@ os.environ.setdefault("SCIPY_ARRAY_API", "1")
 import pytest
 from threadpoolctl import threadpool_limits
 
-from tests.support.places import CHOSEN, PLACES, opened
+from longaxis.backends.compiled import library
+from tests.support.places import CHOSEN, PLACES, on_cpu, opened
+
+
+def pytest_sessionstart():
+    # Imported after longaxis, since it puts src/ first on the path, ahead of an installed wheel.
+    from kernels.toolchain import platforms, stamps
+
+    platform = platforms.native()
+    if platform and library.text("stamp") != stamps.library_stamp(platform, checked=False):
+        pytest.exit("The kernels are missing or out of date. Run `python run.py kernels`.", 1)
 
 
 @pytest.fixture(params=PLACES)
@@ -31,4 +41,16 @@ def _one_blas_thread():
 @pytest.fixture
 def two_workers():
     with threadpool_limits(2, "blas"):
+        yield
+
+
+@pytest.fixture
+def with_kernels():
+    with on_cpu(kernels=True):
+        yield
+
+
+@pytest.fixture
+def without_kernels():
+    with on_cpu(kernels=False):
         yield

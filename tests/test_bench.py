@@ -21,6 +21,7 @@ from bench.suites import SUITES
 from bench.truth import truth_for
 from bench.verdict import judge
 from longaxis import PCA
+from tests.support.children import printed_by
 from tests.support.oracle import truth_of
 
 ROOT = Path(__file__).parents[1]
@@ -68,6 +69,9 @@ def test_quick_mode(tmp_path):
     assert {"seconds", "rows_per_s", "gb_per_s", "peak_bytes", "route", "passes", "limit"} <= set(
         first["longaxis"]
     )
+    rival = first[cases[0]["first_fastest_accurate"]]
+    ratio = rival["first_seconds"] / first["longaxis"]["first_seconds"]
+    assert cases[0]["first_against_accurate"] == pytest.approx(ratio, rel=0.01)
     assert (first["intelex"]["status"], first["faiss"]["status"]) == ("missing", "failed")
     assert "no GPU results" in (tmp_path / "quick.md").read_text(encoding="utf-8")
     assert (tmp_path / "quick.png").stat().st_size
@@ -85,6 +89,13 @@ def test_it_runs_without_fork_or_torch(tmp_path):
     (case,) = json.loads((tmp_path / "quick.json").read_text(encoding="utf-8"))["cases"]
     assert case["contenders"]["torch.pca_lowrank"]["status"] == "missing"
     assert case["against_accurate"] > 0
+
+
+def test_a_first_call_finds_no_contender_loaded():
+    code = (
+        "import sys, bench.first_call; print({'sklearn', 'longaxis', 'pandas'} & set(sys.modules))"
+    )
+    assert printed_by(code) == "set()"
 
 
 def test_a_real_case_loads_by_name(tmp_path, monkeypatch):

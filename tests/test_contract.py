@@ -264,8 +264,8 @@ def test_near_ties_show_in_the_axis_error():
 
 
 @pytest.mark.parametrize(("rows", "width", "seed"), [(2415, 130, 172), (1076, 200, 191)])
-def test_lapacks_qr_of_long_runs_of_equal_rows(rows, width, seed, monkeypatch):
-    monkeypatch.setattr("longaxis.backends.host.WORTH_COMPILING", np.inf)
+@pytest.mark.usefixtures("without_kernels")
+def test_lapacks_qr_of_long_runs_of_equal_rows(rows, width, seed):
     X = problems.make("outliers", rows, width, seed)
     X = ((X - X.min()) / np.ptp(X) * 255).astype("uint8")
     check_fit(PCA(svd_solver="full").fit(X), X)

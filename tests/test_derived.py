@@ -103,6 +103,21 @@ def test_sparse_data_beside_a_timestamp(solver):
     assert Exact(X, center=False).judge(pca).worst <= 1
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("kind", ["most rows at the mean", "sparse beside a large column"])
+def test_an_iteration_goes_on_until_t2_is_right(kind, seed):
+    """A small gap at the cut magnifies a residual into a tilt of the last axis."""
+    rng = np.random.default_rng(seed)
+    if kind == "most rows at the mean":
+        count, X = 1, rng.standard_normal((3000, 300)) * np.arange(1, 301) ** -0.1
+        X[1200:] = 0
+    else:
+        count, X = 2, rng.random((1500, 900)) * (rng.random((1500, 900)) < 0.02)
+        X[:, 0], X[:, 1] = 100 * rng.standard_normal(1500), 2 * X[:, 1]
+    X = X.astype("float32")
+    check_derived(PCA(count, svd_solver="randomized").fit(X), X)
+
+
 def test_a_stream_that_leaves_nothing_out_has_no_doubt_about_it():
     for seed in range(8):
         X = problems.conditioned(600, 11, 1e13, seed).astype("float32")

@@ -62,7 +62,7 @@ def test_docstrings_name_the_parameters_and_their_examples_run(call):
     pyplot.switch_backend("Agg")
     if inspect.isfunction(call) or call is longaxis.PCA:
         for name in inspect.signature(call).parameters.keys() - {"self"}:
-            assert re.search(rf"^\s+(\w+, )*{name}\b", call.__doc__, re.M), name
+            assert re.search(rf"^(\w+, )*{name}\b", inspect.getdoc(call), re.M), name
     test = doctest.DocTestParser().get_doctest(call.__doc__, {}, call.__name__, None, None)
     failed, attempted = doctest.DocTestRunner().run(test)
     pyplot.close("all")

@@ -8,6 +8,7 @@ from scipy import optimize, sparse, stats
 
 import longaxis
 from longaxis import PCA, AccuracyWarning
+from longaxis.backends.cpu import NUMPY
 from longaxis.backends.libraries import to_host
 
 
@@ -153,7 +154,7 @@ def test_the_kernel_and_the_products_agree_with_the_reference(monkeypatch, weigh
     weights = np.arange(700) % 4 / 2 if weighted else None
     compiled = fit(data, 3, weights)
     results = compiled.impute(data), compiled.score_samples(data)
-    monkeypatch.setattr("longaxis.backends.host.WORTH_COMPILING", np.inf)
+    monkeypatch.setattr("longaxis.backends.host._FASTEST", NUMPY)
     reference = fit(data, 3, weights)
     assert_same(compiled, reference)
     assert_allclose(results[0], reference.impute(data), atol=1e-6)
@@ -193,9 +194,17 @@ def test_data_without_noise_is_recovered():
     assert_allclose(fit(data).impute(data), full, atol=1e-6)
 
 
+def test_an_hdf5_dataset(tmp_path):
+    expected = fit(X)
+    with pytest.importorskip("h5py").File(tmp_path / "x.h5", "w") as file:
+        on_disk = file.create_dataset("x", data=X, chunks=(16, 5))
+        pca = fit(on_disk)
+        assert_same(pca, expected)
+        assert_allclose(pca.impute(on_disk), expected.impute(X), atol=1e-6)
+
+
 def test_containers(tmp_path):
     da = pytest.importorskip("dask.array")
-    h5py = pytest.importorskip("h5py")
     netcdf = pytest.importorskip("netCDF4")
     pl = pytest.importorskip("polars")
     pa = pytest.importorskip("pyarrow")
@@ -203,15 +212,11 @@ def test_containers(tmp_path):
     expected, masked = fit(whole), np.ma.array(np.nan_to_num(whole).astype(int), mask=np.isnan(X))
     filled, nullable = expected.impute(whole), pd.DataFrame(whole).astype("Int64")
     polars = pl.DataFrame(whole).fill_nan(None).cast(pl.Int32)
-    with (
-        h5py.File(tmp_path / "x.h5", "w") as hdf,
-        netcdf.Dataset(tmp_path / "x.nc", "w", diskless=True) as cdf,
-    ):
+    with netcdf.Dataset(tmp_path / "x.nc", "w", diskless=True) as cdf:
         variable = cdf.createVariable("x", "i4", list(map(cdf.createDimension, "ab", X.shape)))
         variable[:] = masked
-        on_disk = hdf.create_dataset("x", data=whole, chunks=(16, 5))
         frames = (nullable, nullable.astype("category"), polars, polars.to_arrow())
-        others = (masked, variable, on_disk, da.from_array(whole, 40), sparse.csr_array(whole))
+        others = (masked, variable, da.from_array(whole, 40), sparse.csr_array(whole))
         for data in (*frames, *others):
             pca = fit(data)
             assert_same(pca, expected)

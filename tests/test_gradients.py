@@ -103,6 +103,11 @@ def test_a_plain_tensor_inside_a_transformation(case):
     assert_allclose(target.grad, -gradient, rtol=1e-3, atol=1e-4)
 
 
+# PyTorch's forward mode calls its own deprecated function when it is first used.
+forward_mode = pytest.mark.filterwarnings("ignore:`torch.jit.script`:FutureWarning:torch")
+
+
+@forward_mode
 def test_torch_jacobians(case):
     method, given, _, jacobian = case
     for transform in (torch.func.jacrev, torch.func.jacfwd):
@@ -127,6 +132,7 @@ def test_a_float64_model_without_jaxs_float64():
         assert_allclose(jax.jit(pca.transform)(X.astype(float)), pca.transform(X), atol=1e-13)
 
 
+@forward_mode
 def test_a_gradient_changes_no_bit_and_has_its_own():
     pca, x = (
         PCA(3, whiten=True).fit(X),

@@ -1,5 +1,7 @@
 """Input as people have it, and errors for input that is wrong."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -8,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from longaxis import PCA
 from tests.support import problems
 from tests.support.oracle import check_fit, truth_of
+from tests.support.places import on_cpu
 
 
 def read_only(X):
@@ -76,13 +79,12 @@ def test_input_is_never_changed(place, options, shape):
 )
 @pytest.mark.parametrize("layout", ["C", "F"])
 @pytest.mark.usefixtures("two_workers")
-def test_odd_shapes_with_and_without_compiled_kernels(layout, shape, dtype, monkeypatch):
+def test_odd_shapes_with_and_without_compiled_kernels(layout, shape, dtype):
     X = np.random.default_rng(0).standard_normal(shape) / np.arange(1, shape[1] + 1) + 1
     X, count = X.astype(dtype, order=layout), min(shape[1], 5)
     truth = truth_of(X)
-    for least in (0, np.inf):
-        monkeypatch.setattr("longaxis.backends.host.WORTH_COMPILING", least)
-        for solver in ("auto", "randomized"):
+    for kernels, solver in itertools.product((True, False), ("auto", "randomized")):
+        with on_cpu(kernels=kernels):
             pca = PCA(count, svd_solver=solver)
             scores = pca.fit_transform(X)
             check_fit(pca, X, truth=truth)

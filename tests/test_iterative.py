@@ -70,9 +70,9 @@ def test_auto_iterates_on_large_matrices_and_leaves_when_the_spectrum_is_flat():
 
 
 @pytest.mark.parametrize("count", [75, 150])
-def test_a_large_basis_that_has_nearly_converged_is_kept(count, monkeypatch):
+@pytest.mark.usefixtures("without_kernels")
+def test_a_large_basis_that_has_nearly_converged_is_kept(count):
     # With compiled kernels, the direct eigensolver is the cheaper at this size.
-    monkeypatch.setattr("longaxis.backends.host.WORTH_COMPILING", np.inf)
     X = np.random.default_rng(0).standard_normal((1500, 1500)) * np.arange(1, 1501) ** -0.5
     pca = PCA(count).fit(X)
     assert "leading eigenpairs only" in pca.report_.reason

@@ -18,7 +18,7 @@ LIMIT = 4_000_000
 def working_bytes(X, count=None, **arguments):
     """The peak of a fit, less its axes."""
     pca = PCA(count, memory_limit=LIMIT)
-    pca.fit(X, **arguments)  # Loading compiled code takes memory too.
+    pca.fit(X, **arguments)  # Caches and threads take memory in a first call.
     peak = peak_bytes(lambda: pca.fit(X, **arguments))
     axes = pca._fitted.model.map
     return pca, peak - axes.axes.nbytes * (1 if axes.axes_low is None else 2)

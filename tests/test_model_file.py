@@ -140,7 +140,13 @@ def records(value, place=""):
             yield from records(part, f"{place}/{key}")
 
 
-FILES = ["format-1/masked", "format-1/stream", "format-2/masked", "format-2/assigned"]
+FILES = [
+    "format-1/masked",
+    "format-1/stream",
+    "format-2/masked",
+    "format-2/assigned",
+    "format-3/masked",
+]
 
 
 @pytest.mark.parametrize("name", FILES)

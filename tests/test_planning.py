@@ -1,8 +1,5 @@
 """What the planner sees before a pass, and what each precision is chosen for."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -12,7 +9,7 @@ from tests.support import problems
 from tests.support.oracle import check_fit
 
 integers = pytest.mark.skipif(
-    not host_backend(np.inf).has_integer_products, reason="needs 16-bit integer products"
+    not host_backend().has_integer_products, reason="needs 16-bit integer products"
 )
 
 
@@ -86,19 +83,3 @@ def test_the_bits_do_not_depend_on_what_ran_before():
     first = PCA(5).fit_transform(X)
     PCA(3, svd_solver="randomized").fit(problems.falling(300, 200))
     np.testing.assert_array_equal(PCA(5).fit_transform(np.vstack([X[:1], X])[1:]), first)
-
-
-@pytest.mark.parametrize(("rows", "blocked"), [(150, False), (50_000, True)])
-def test_small_fits_load_no_numba_and_large_ones_work_without_it(rows, blocked):
-    code = f"""if True:
-        import sys
-        if {blocked}:
-            sys.modules["numba"] = None
-        from longaxis import PCA
-        from tests.support import oracle, problems
-        X = problems.falling({rows}, 20)
-        oracle.check_fit(PCA(3).fit(X), X)
-        print(sys.modules.get("numba"))
-    """
-    child = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert child.stdout.strip() == "None"

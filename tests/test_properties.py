@@ -6,7 +6,6 @@ LONGAXIS_EXAMPLES=20000 makes it long, and random in place of seeded.
 import os
 import warnings
 from functools import reduce
-from unittest import mock
 
 import numpy as np
 import scipy.sparse
@@ -14,9 +13,9 @@ from hypothesis import HealthCheck, event, given, settings
 from hypothesis import strategies as st
 
 from longaxis import PCA, AccuracyWarning
-from longaxis.backends import host
 from tests.support import problems
 from tests.support.oracle import check_fit
+from tests.support.places import on_cpu
 
 EXAMPLES = int(os.environ.get("LONGAXIS_EXAMPLES", "0"))
 SOLVERS = ["auto"] * 4 + ["full", "covariance_eigh", "covariance_svd", "refined", "randomized"]
@@ -116,7 +115,7 @@ def check_any_fit(X, draw):
         {"X": layout(X[part]), "sample_weight": None if weights is None else weights[part]}
         for part in np.split(np.arange(rows), cuts)
     ]
-    backend = mock.patch.object(host, "WORTH_COMPILING", draw(st.sampled_from([0, np.inf])))
+    backend = on_cpu(kernels=draw(st.booleans()))
     with backend, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", AccuracyWarning)
         if not cuts:

@@ -73,13 +73,14 @@ def test_report_prints_as_a_short_table():
     assert [line.split()[0] for line in lines] == [
         "solver",
         "device",
+        "kernels",
         "passes",
         "condition",
         "digits",
         "axis",
         "reason",
     ]
-    assert lines[4].split()[1] == "13"
+    assert lines[5].split()[1] == "13"
 
 
 def test_no_cliff_between_neighbouring_shapes():

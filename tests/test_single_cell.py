@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from longaxis import PCA, fit_stack
-from longaxis.backends import host
 from longaxis.tables import sliced_sparse
 from tests.support.memory import peak_bytes
 from tests.support.oracle import check_fit
@@ -34,8 +33,8 @@ def backed(request, tmp_path):
 @pytest.mark.parametrize("is_held", [True, False])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
 @pytest.mark.parametrize("shape", [(3000, 200), (300, 3000)], ids=["tall", "wide"])
+@pytest.mark.usefixtures("with_kernels")
 def test_with_and_without_a_gene_mask(backed, shape, dtype, is_held, monkeypatch):
-    monkeypatch.setattr(host, "WORTH_COMPILING", 0)
     monkeypatch.setattr(sliced_sparse, "_HELD_BYTES", 2**29 * is_held)
     X = counts(*shape).astype(dtype)
     cells = backed(X, compression="gzip")

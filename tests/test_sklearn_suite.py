@@ -1,6 +1,7 @@
 """scikit-learn's own tests of PCA, as installed, run on longaxis.PCA."""
 
 import importlib.util
+import re
 from unittest import mock
 
 import numpy as np
@@ -43,6 +44,10 @@ def global_dtype(request):
 @pytest.fixture(autouse=True)
 def _exemptions(request):
     if "cupy" in request.node.name and not has_gpu():
+        pytest.skip("needs a GPU")
+    # scikit-learn skips these only if PyTorch was built without CUDA.
+    needs_torch_cuda = re.search("torch(-|', device=')cuda", request.node.name)
+    if needs_torch_cuda and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a GPU")
     for name, reason in EXEMPT.items():
         if name in request.node.name:

@@ -154,8 +154,8 @@ def counts(rows, width, density=0.1):
 @pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
 @pytest.mark.parametrize("shape", [(4000, 60), (60, 4000)], ids=["tall", "wide"])
 @pytest.mark.parametrize("is_held", [True, False])
+@pytest.mark.usefixtures("with_kernels")
 def test_sparse_slices(shape, solver, is_held, monkeypatch):
-    monkeypatch.setattr("longaxis.backends.host.WORTH_COMPILING", 0)
     monkeypatch.setattr("longaxis.tables.sliced_sparse._HELD_BYTES", 2**29 * is_held)
     X = counts(*shape)
     pca = PCA(4, svd_solver=solver, scale=True)

@@ -1,5 +1,7 @@
 """Every matrix of a stack meets the contract, its own estimate and the sign rule."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -7,18 +9,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import longaxis
 from longaxis import PCA, fit_stack
-from longaxis.backends import host as host_backends
 from longaxis.fit import stacks
 from longaxis.solvers import stacked
 from tests.support import problems
 from tests.support.memory import peak_bytes
 from tests.support.oracle import EPS64, errors_of, host, truth_of
+from tests.support.places import on_cpu
 
 
 @pytest.fixture(params=["NumPy", "compiled"])
-def _either_backend(request, monkeypatch):
-    least = 0 if request.param == "compiled" else np.inf
-    monkeypatch.setattr(host_backends, "WORTH_COMPILING", least)
+def _either_backend(request):
+    with on_cpu(kernels=request.param == "compiled"):
+        yield
 
 
 def check_stack(result, X, center=True, tol=None):
@@ -185,14 +187,19 @@ def test_real_tables_in_mixed_units():
 )
 def test_containers(kind, shape, tmp_path):
     X = np.random.default_rng(0).integers(99, size=(2, 3, *shape)).astype(float)
-    with pytest.importorskip("h5py").File(tmp_path / "X.h5", "w") as file:
+    with ExitStack() as stack:
+
+        def in_hdf5():
+            file = stack.enter_context(pytest.importorskip("h5py").File(tmp_path / "X.h5", "w"))
+            return file.create_dataset("X", data=X)
+
         given = {
             "list": X.tolist,
             "objects": lambda: X.astype(object),
             "masked": lambda: np.ma.array(X, mask=False),
             "xarray": lambda: pytest.importorskip("xarray").DataArray(X),
             "dask": lambda: pytest.importorskip("dask.array").from_array(X, (1, 2, 9, 2)),
-            "h5py": lambda: file.create_dataset("X", data=X),
+            "h5py": in_hdf5,
             "bfloat16": lambda: pytest.importorskip("torch").tensor(X).bfloat16(),
         }[kind]()
         check_stack(fit_stack(given), X)

@@ -17,7 +17,7 @@ from longaxis.fit.planner import NAMED_SOLVERS
 PACKAGE = Path(longaxis.__file__).parent
 LAYERS = "plot api fit model solvers matrix precisions tables runners backends accuracy"
 DEPTH = {name: depth for depth, name in enumerate(LAYERS.split())}
-DEPTH |= dict.fromkeys(("dtypes", "errors", "old_pickles"), len(DEPTH))
+DEPTH |= dict.fromkeys(("dtypes", "errors", "old_pickles", "freezing"), len(DEPTH))
 FILES = [path.relative_to(PACKAGE) for path in sorted(PACKAGE.rglob("*.py"))]
 FILES.remove(Path("__init__.py"))
 
@@ -65,7 +65,8 @@ def test_who_may_know_what():
         }
 
     assert users("sklearn") == {"api"}
-    assert users("cupy") == users("cupyx") == users("numba") == {"backends"}
+    assert users("cupy") == users("cupyx") == {"backends"}
+    assert not users("numba") | users("llvmlite") | users("kernels")
     for module in ("dense", "sparse", "frame", "chunked", "disk"):
         assert not users("longaxis", "tables", module) & {"solvers", "fit", "model", "api"}
     for module in ("cpu", "cuda", "libraries", "compiled"):
@@ -78,7 +79,7 @@ def test_no_layer_above_the_tables_asks_what_or_where_the_data_is():
 
 
 def test_the_type_of_svd_solver_lists_the_solvers():
-    assert set(get_args(SolverName)) == {"auto", *NAMED_SOLVERS}
+    assert set(get_args(SolverName.__value__)) == {"auto", *NAMED_SOLVERS}
 
 
 def test_type_checkers_reject_misspellings(tmp_path):

@@ -12,10 +12,13 @@ jobs:
     env:
       OUT: build/gpu
     steps:
-      - uses: actions/checkout@v4
-      - run: python3 -m venv .venv && .venv/bin/pip install --quiet --editable '.[cuda13,test,test-frameworks]'
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with:
+          python-version-file: .python-version
+      - run: python -m venv .venv && .venv/bin/pip install --quiet --editable '.[cuda13,test,test-frameworks]'
       - run: .venv/bin/python ci/gpu
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: gpu-results

@@ -25,4 +25,4 @@ def myoblasts():
 def blood_cells():
     """UMI counts of blood cells by 10x Genomics, in Hafemeister and Choudhary's sctransform."""
     counts = r_matrix("r-cran-sctransform", "sctransform", "pbmc", "Matrix::as.matrix(pbmc)")
-    return scipy.sparse.csr_matrix(counts)
+    return scipy.sparse.csr_array(counts)

@@ -1,5 +1,7 @@
 """Matrices that check the figures of the `real` suite. Never profile or tune on these."""
 
+from functools import partial
+
 import scipy.sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
@@ -10,21 +12,22 @@ from bench.real.tables import numeric
 
 DISTILBERT = "distilbert/distilbert-base-uncased"
 """By Hugging Face."""
+_case = partial(Case, call="fit_transform")
 
 
 def cases():
     scaled = {"scale": True}
-    yield Case(Data(30_522, 768, "float32", "distilbert_embeddings"), 50)
-    yield Case(Data(8192, 768, "float32", "distilbert_layer4"), 32)
-    yield Case(Data(2048, 512, "float32", "t5_weights"), 64)
-    yield Case(Data(546_560, 3, "uint8", "photo_colours"), None)
-    yield Case(Data(57, 22_283, "float64", "bladder"), 5, "fit_transform")
-    yield Case(Data(30_000, 6519, "float64", "gloss_trigrams", container="csr"), 50)
-    yield Case(Data(671, 9066, "float32", "film_ratings", container="csr"), 20)
-    yield Case(Data(8190, 1497, "int64", "grants"), 30)
-    yield Case(Data(2019, 56, "mixed", "cell_shapes", container="frame"), 10, options=scaled)
+    yield _case(Data(30_522, 768, "float32", "distilbert_embeddings"), 50)
+    yield _case(Data(8192, 768, "float32", "distilbert_layer4"), 32)
+    yield _case(Data(2048, 512, "float32", "t5_weights"), 64)
+    yield _case(Data(546_560, 3, "uint8", "photo_colours"), None)
+    yield _case(Data(57, 22_283, "float64", "bladder"), 5)
+    yield _case(Data(30_000, 6519, "float64", "gloss_trigrams", container="csr"), 50)
+    yield _case(Data(671, 9066, "float32", "film_ratings", container="csr"), 20)
+    yield _case(Data(8190, 1497, "int64", "grants"), 30)
+    yield _case(Data(2019, 56, "mixed", "cell_shapes", container="frame"), 10, options=scaled)
     films = Data(58_788, 21, "mixed", "films", container="frame")
-    yield Case(films, 2, "fit_transform", options=scaled)
+    yield _case(films, 2, options=scaled)
 
 
 def distilbert_embeddings():
@@ -64,7 +67,7 @@ def film_ratings():
     """Users by films in MovieLens, by GroupLens Research, from dslabs."""
     table = r_table("dslabs", "movielens")
     users, items = (table[name].factorize(sort=True)[0] for name in ("userId", "movieId"))
-    return scipy.sparse.csr_matrix((table["rating"], (users, items)))
+    return scipy.sparse.csr_array((table["rating"], (users, items)))
 
 
 def grants():

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from longaxis import old_pickles
 from longaxis.errors import AccuracyWarning, DeviceError
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "PCA",
     "AccuracyWarning",

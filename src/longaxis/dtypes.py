@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_lowercase
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,11 +29,11 @@ class Array(Protocol):
     def __matmul__(self, other: Any, /) -> Array: ...
 
 
-Host: TypeAlias = NDArray[Any]
+type Host = NDArray[Any]
 """A NumPy array."""
-Parts: TypeAlias = tuple[Array, ...]
+type Parts = tuple[Array, ...]
 """What a pass computes from one block, or merges from several."""
-DType: TypeAlias = np.dtype[Any]
+type DType = np.dtype[Any]
 
 F32: DType = np.dtype("float32")
 F64: DType = np.dtype("float64")

@@ -8,7 +8,8 @@ import pytest
 
 from longaxis.backends.compiled.gram import gram, moments
 from longaxis.backends.compiled.integer_gram import byte_gram, integer_gram
-from longaxis.backends.compiled.packing import Rows
+from longaxis.backends.compiled.records import STORED_TYPES
+from longaxis.backends.compiled.source import Rows
 from longaxis.backends.compiled.thin import affine, pack_matrix, product
 from longaxis.precisions.integers import judge
 
@@ -172,13 +173,8 @@ def test_affine_converts_its_results():
         check_affine(rows, y, 21, np.float32, np.float64)
 
 
-@pytest.mark.parametrize(
-    ("stored", "dtype"),
-    [
-        *((stored, np.float32) for stored in ("f2", "f8", "u2", "i4")),
-        *((stored, np.float64) for stored in ("f2", "f4", "i2", "u8")),
-    ],
-)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("stored", [*STORED_TYPES, "?", "u4", "u8", ">f4"])
 def test_other_stored_types(stored, dtype):
     for problem in problems(stored, [(37, 21)]):
         check_moments(*problem, dtype)

@@ -47,9 +47,9 @@ MATRICES = {
 }
 
 
-def assert_solves(matrix, reduced, count, eps=EPS):
+def assert_solves(matrix, reduced, count):
     size, truth = len(matrix), np.linalg.eigvalsh(matrix)[::-1]
-    allowed = (8 + np.sqrt(size) / 2) * eps * abs(truth).max()
+    allowed = (8 + np.sqrt(size) / 2) * EPS * abs(truth).max()
     vectors = eigen.vectors(reduced, count)
     assert vectors.shape == (size, count)
     assert vectors.flags.c_contiguous
@@ -103,19 +103,11 @@ def test_values_that_are_not_finite_are_refused(bad):
         eigen.reduce(matrix)
 
 
-@pytest.mark.parametrize("kind", MATRICES)
-def test_float32_reduction(kind):
-    for size in (15, 33, 100):
-        matrix = MATRICES[kind](size)
-        assert_solves(matrix, eigen.reduce(matrix, np.float32), size, np.finfo(np.float32).eps)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("kind", ["decaying", "blocks", "zero"])
-def test_the_reduction_for_large_matrices(kind, dtype, monkeypatch):
+def test_the_reduction_for_large_matrices(kind, monkeypatch):
     monkeypatch.setattr(tridiagonal, "_LARGEST_BYTES", 0)
     matrix = MATRICES[kind](75)
-    assert_solves(matrix, eigen.reduce(matrix, dtype), 75, np.finfo(dtype).eps)
+    assert_solves(matrix, eigen.reduce(matrix), 75)
 
 
 def test_more_vectors_than_one_batch():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from longaxis.backends.compiled.records import SPARSE_TYPES
 from longaxis.backends.compiled.sparse import SparseRows, affine, in_lines, moments, product
 from longaxis.backends.compiled.sparse_gram import gram, gram_nanoseconds
 
@@ -23,19 +24,15 @@ def skewed(rows, width, density=3.0):
     return random.integers(1, 9, (rows, width)) * (random.random((rows, width)) < chance)
 
 
-def as_rows(dense, dtype=np.float64, index_type=np.int32, *, scaled=False):
+def as_rows(dense, dtype=np.float64, index_type=np.int32):
     """Read-only rows from the middle of a matrix, and the dense Y that they stand for."""
     border = np.ones((1, dense.shape[1]))
-    matrix = scipy.sparse.csr_matrix(np.vstack([border, dense, border]).astype(dtype))
+    matrix = scipy.sparse.csr_array(np.vstack([border, dense, border]).astype(dtype))
     parts = matrix.data, matrix.indices.astype(index_type), matrix.indptr.astype(index_type)[1:-1]
     for part in parts:
         part.flags.writeable = False
     dense = dense.astype(dtype).astype(np.float64)
-    if not scaled:
-        return SparseRows(*parts, dense.shape[1]), dense
-    row_scale, column_scale = normal(len(dense)), normal(2 * dense.shape[1])[::2]
-    rows = SparseRows(*parts, dense.shape[1], row_scale, column_scale)
-    return rows, row_scale[:, None] * dense * column_scale
+    return SparseRows(*parts, dense.shape[1]), dense
 
 
 def assert_close(actual, expected):
@@ -67,11 +64,10 @@ def assert_all_kernels(rows, dense, count=5):
         assert_close(squares, (lines**2).sum(axis=0))
 
 
-@pytest.mark.parametrize("scaled", [False, True])
 @pytest.mark.parametrize("density", [0.0, 0.2, 3.0, 1000.0])
 @pytest.mark.parametrize("shape", [(0, 3), (1, 1), (256, 64), (513, 65), (1500, 333), (9000, 90)])
-def test_shapes_and_densities(shape, density, scaled):
-    assert_all_kernels(*as_rows(skewed(*shape, density), scaled=scaled))
+def test_shapes_and_densities(shape, density):
+    assert_all_kernels(*as_rows(skewed(*shape, density)))
 
 
 @pytest.mark.parametrize("count", [1, 7, 8, 9, 16, 17, 24, 31, 32, 33, 48, 70])
@@ -80,10 +76,11 @@ def test_every_thin_width(count):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "index_type"), [(np.float32, np.int64), (np.int8, np.int32), (np.bool_, np.int32)]
+    ("dtype", "index_type"), [*SPARSE_TYPES, ("i4", "i8"), ("i1", "i4"), ("?", "i4")]
 )
 def test_stored_types(dtype, index_type):
-    assert_all_kernels(*as_rows(-15 * skewed(600, 150), dtype, index_type))
+    for count in (5, 16, 32):
+        assert_all_kernels(*as_rows(-15 * skewed(600, 150), dtype, index_type), count)
 
 
 def test_chunks_with_and_without_float32_values():

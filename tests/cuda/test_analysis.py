@@ -35,5 +35,5 @@ def test_parallel_analysis_of_many_rows(route, monkeypatch):
 
 def test_a_mask_of_sparse_columns(machine):
     X, mask = sparse.random_array((50, 9), density=0.4, format="csr", rng=0), np.arange(9) > 2
-    pca = PCA(2, column_weight=mask).fit(double.sparse.csr_matrix(X))
+    pca = PCA(2, column_weight=mask).fit(double.sparse.csr_array(X))
     assert_same(pca, PCA(2, column_weight=mask).fit(X))

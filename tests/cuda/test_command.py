@@ -102,6 +102,7 @@ def test_it_installs_offline_caps_each_step_and_records_the_outcomes(tmp_path, m
     monkeypatch.setenv("OUT", str(tmp_path / "out"))
     main = runpy.run_path(shutil.copy(COMMAND, tmp_path / "ci"))["main"]
     main.__globals__["find_card"] = lambda: {"name": "none", "torch_cuda": False}
+    main.__globals__["require_kernels"] = lambda: None
     main.__globals__["CAPS"]["regression"] = 0.3
 
     assert main() == 1

@@ -188,7 +188,7 @@ def sparse_problem(shape):
 @shapes
 @pytest.mark.parametrize("solver", ["auto", "full", "randomized"])
 @pytest.mark.parametrize(
-    "put", [sparse.csr_matrix, sparse.csc_matrix, scipy.sparse.coo_array], ids=lambda f: f.__name__
+    "put", [sparse.csr_array, sparse.csc_array, scipy.sparse.coo_array], ids=lambda f: f.__name__
 )
 def test_sparse(machine, monkeypatch, shape, solver, put):
     monkeypatch.setattr("longaxis.runners.cuda.CudaRunner.block_bytes", 2**15)
@@ -207,8 +207,8 @@ def test_sparse_counts_from_the_host(machine):
 
 def test_sparse_duplicates_stay_in_the_input(machine):
     parts = (np.arange(1.0, 7), np.array([0, 0, 1, 0, 1, 1]), np.array([0, 2, 3, 4, 6]))
-    matrix = scipy.sparse.csr_matrix(parts)
-    data = sparse.csr_matrix(matrix)
+    matrix = scipy.sparse.csr_array(parts)
+    data = sparse.csr_array(matrix)
     check_fit(PCA(1, svd_solver="randomized").fit(data), matrix.toarray())
     assert data.nnz == 6
 
@@ -217,7 +217,7 @@ def test_sparse_duplicates_stay_in_the_input(machine):
 def test_sparse_on_another_card(machine, device):
     X = sparse_problem((200, 8))
     with cupy.cuda.Device(1):
-        data = sparse.csc_matrix(scipy.sparse.csc_matrix(X))
+        data = sparse.csc_array(scipy.sparse.csc_array(X))
     pca = PCA(3, device=device).fit(data)
     check_fit(pca.to("cpu"), X)
     assert pca.components_.device.id == 1

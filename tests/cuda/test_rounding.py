@@ -62,8 +62,8 @@ def test_sparse_sums_stay_short_in_a_long_block(machine, monkeypatch):
     monkeypatch.setattr(slabs, "LONGEST_SUM", 4)
     # One running sum would lose every 1 to the first entry.
     column = np.append([2.0**53, 0, 0, 0], np.ones(8))
-    X, backend = scipy.sparse.csr_matrix(np.column_stack([column, np.arange(12)])), CudaBackend(0)
-    block = slabs.CudaSparseBlock(backend, backend.sparse.csr_matrix(X))
+    X, backend = scipy.sparse.csr_array(np.column_stack([column, np.arange(12)])), CudaBackend(0)
+    block = slabs.CudaSparseBlock(backend, backend.sparse.csr_array(X))
     assert block.sums().get().tolist() == [2**53 + 8, 66]
 
 

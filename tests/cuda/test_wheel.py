@@ -81,8 +81,8 @@ def test_the_double_invents_no_method():
         double.machine.Event: cupy.cuda.Event,
         double.machine.MemoryPool: cupy.cuda.MemoryPool,
         double.machine.Stream: cupy.cuda.Stream,
-        double.sparse.csc_matrix: sparse.csc_matrix,
-        double.sparse.csr_matrix: sparse.csr_matrix,
+        double.sparse.csc_array: sparse.csc_array,
+        double.sparse.csr_array: sparse.csr_array,
     }
     for fake, real in pairs.items():
         assert not [n for n in dir(fake) if not n.startswith("_") and not hasattr(real, n)]

@@ -142,7 +142,7 @@ def test_a_stream_downloads_no_square_matrix_until_it_is_read(machine, monkeypat
 @pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
 def test_sparse_blocks_are_long_and_add_no_waits(machine, monkeypatch, solver):
     X = scipy.sparse.random_array((70_000, 24), density=0.1, rng=0) * np.geomspace(1, 0.01, 24)
-    data, pca = sparse.csr_matrix(X), PCA(2, svd_solver=solver)
+    data, pca = sparse.csr_array(X), PCA(2, svd_solver=solver)
     pca.fit(data)
     whole = counted(machine, lambda: pca.fit_transform(data))
     check_fit(pca, X.toarray())

@@ -2,7 +2,7 @@ import tracemalloc
 
 
 def peak_bytes(work):
-    # Once beforehand, so that compiling a kernel does not count.
+    # Once beforehand, so that what a first call caches does not count.
     work()
     tracemalloc.start()
     try:

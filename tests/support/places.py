@@ -13,10 +13,11 @@ from unittest import mock
 
 import numpy as np
 
-from longaxis.backends import libraries
+from longaxis.backends import host, libraries
+from longaxis.backends.cpu import NUMPY
 
 CHOSEN = os.environ.get("LONGAXIS_PLACES")
-_ALL = "numpy,strict,torch,torch-generic,cupy,host-to-cuda,torch-cuda"
+_ALL = "numpy,kernels,no-kernels,strict,torch,torch-generic,cupy,host-to-cuda,torch-cuda"
 PLACES = (CHOSEN or _ALL).split(",")
 
 
@@ -39,7 +40,7 @@ def has_gpu():
 
 
 def _find(name):
-    if name == "numpy":
+    if name in ("numpy", "kernels", "no-kernels"):
         return Place(name, np.asarray)
     if name == "strict":
         import array_api_strict as xp
@@ -63,10 +64,24 @@ def _find(name):
     return Place(name, lambda X: torch.tensor(np.ascontiguousarray(X), device=device))
 
 
+def on_cpu(*, kernels):
+    """A context in which the CPU uses its kernels at every size, or else NumPy alone."""
+    return (
+        mock.patch.object(host, "_TINY_PASS", 0)
+        if kernels
+        else mock.patch.object(host, "_FASTEST", NUMPY)
+    )
+
+
 @contextmanager
 def opened(name):
     """The place, or None if this machine lacks it."""
     # The route of a CUDA tensor without CuPy: torch's own array API, and not a NumPy view.
     generic = mock.patch.object(libraries, "is_cpu", return_value=False)
-    with generic if name == "torch-generic" else nullcontext():
+    contexts = {
+        "torch-generic": generic,
+        "kernels": on_cpu(kernels=True),
+        "no-kernels": on_cpu(kernels=False),
+    }
+    with contexts.get(name, nullcontext()):
         yield _find(name)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -23,10 +23,8 @@ from longaxis.model.edits import AXES, MEAN, SCALE, VARIANCES, EditedModelError
 from longaxis.model.record import Model
 from longaxis.model.report import Report
 
-T = TypeVar("T")
 
-
-class _Attribute(Generic[T]):
+class _Attribute[T]:
     """Like a property, but it gives way to whatever is assigned."""
 
     def __init__(self, read: Callable[[Any], T]) -> None:

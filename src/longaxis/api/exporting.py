@@ -13,6 +13,7 @@ from longaxis.dtypes import F32, F64
 from longaxis.model.affine import rounded
 
 if TYPE_CHECKING:
+    from onnx import ModelProto
     from sklearn.pipeline import Pipeline
 
 
@@ -68,7 +69,7 @@ class Exporting(Base):
         return Affine(origin.export(weight), origin.export(rounded(bias, chosen)))
 
     def to_sklearn(self) -> Pipeline:
-        """A fitted pipeline of scikit-learn's own classes, for skl2onnx or a server.
+        """A fitted pipeline of scikit-learn's own classes, for a server without longaxis.
 
         Its `transform` and `inverse_transform` are this model's, for rows without gaps.
 
@@ -90,3 +91,26 @@ class Exporting(Base):
         from longaxis.api.sklearn_model import pipeline
 
         return pipeline(self._edited(), self._layout, self.whiten, self._output())
+
+    def to_onnx(self) -> ModelProto:
+        """`transform` as an ONNX model, for rows without gaps. It needs the `onnx` extra.
+
+        Returns
+        -------
+        onnx.ModelProto
+            Its input "X" takes any number of rows, and its output "scores" has a column for each
+            component. Both have the type of `components_`. If the fitted columns had names, the
+            metadata entry "feature_names" lists them in order, as JSON.
+
+        Examples
+        --------
+        >>> from longaxis import PCA
+        >>> model = PCA(1).fit([[0, 1], [2, 1], [4, 1]]).to_onnx()
+        >>> model.graph.input[0].name, model.graph.output[0].name
+        ('X', 'scores')
+        """
+        # Imported late, since onnx is an extra.
+        from longaxis.api.onnx_model import onnx_model
+
+        map = self._edited().map
+        return onnx_model(map, self._gains(map), self._layout)

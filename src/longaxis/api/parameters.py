@@ -20,7 +20,7 @@ from longaxis.tables.labelled import check_row_order, coordinates, is_labelled
 from longaxis.tables.layout import Layout
 from longaxis.tables.table import Table
 
-SolverName = Literal[
+type SolverName = Literal[
     "auto", "full", "covariance_eigh", "covariance_svd", "refined", "randomized", "arpack"
 ]
 PER_COLUMN = {"scale": "divisor", "column_weight": "weight"}

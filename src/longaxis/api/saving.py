@@ -21,7 +21,7 @@ from longaxis.api.parameters import (
 )
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Host
-from longaxis.model import edits, file, format_1, schema
+from longaxis.model import edits, file, format_1, format_2, schema
 from longaxis.model.fitted import Fitted
 from longaxis.model.schema import FORMAT_VERSION
 from longaxis.runners.devices import device_name
@@ -62,7 +62,11 @@ def unpickled(saved: Any) -> Fitted:
         return format_1.migrate(saved)
     if saved["format_version"] > FORMAT_VERSION:
         raise _too_new("This pickle", saved["format_version"])
-    return schema.load(saved["fit"])
+    return _fitted(saved["format_version"], saved["fit"])
+
+
+def _fitted(version: int, saved: Any) -> Fitted:
+    return schema.load(format_2.migrate(saved) if version == 2 else saved)
 
 
 def save(path: str | os.PathLike[str], contents: Contents) -> None:
@@ -108,8 +112,8 @@ def _contents(version: int, saved: Any) -> Contents:
             format_1.migrate(saved["state"]),
             {},
         )
-    if version == 2 and saved.keys() == {"parameters", "output", "fit", "edits"}:
-        fitted = None if saved["fit"] is None else schema.load(saved["fit"])
+    if version in (2, 3) and saved.keys() == {"parameters", "output", "fit", "edits"}:
+        fitted = None if saved["fit"] is None else _fitted(version, saved["fit"])
         assigned = schema.load_edits(saved["edits"], fitted)
         return Contents(saved["parameters"], saved["output"], fitted, assigned)
     raise ValueError(f"these are not the keys of format {version}")

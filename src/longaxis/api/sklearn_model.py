@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 from sklearn import decomposition
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from longaxis.dtypes import F32, F64, Host
 from longaxis.model.affine import rounded
 from longaxis.model.edits import Edited
 from longaxis.tables.layout import Layout
-
-_WIDEST_IDENTITY = 2048
 
 
 def pipeline(edited: Edited, layout: Layout, whiten: bool, output: str) -> Pipeline:
@@ -44,10 +43,9 @@ def _steps(edited: Edited, whiten: bool) -> list[tuple[str, Any]]:
         scale = None if map.scale is None else rounded(map.scale, dtype)
         mean = map.mean.astype(dtype) if is_far else None
         steps.insert(0, ("scale", _scaler(mean, scale, map.width)))
-        if needs_float64 and map.width <= _WIDEST_IDENTITY:
-            # A scaler works in the type of its input. No other step that converts it is known to
-            # skl2onnx.
-            steps.insert(0, ("float64", _pca(np.eye(map.width), np.zeros(map.width))))
+        if needs_float64:
+            # A scaler works in the type of its input.
+            steps.insert(0, ("float64", _to_float64(map.width)))
     if whiten and len(map.axes):
         # scikit-learn's own whitening takes every deviation under ε for ε, whatever the units.
         deviations = np.where(map.counted, map.checked_deviations(), 1.0)
@@ -56,12 +54,19 @@ def _steps(edited: Edited, whiten: bool) -> list[tuple[str, Any]]:
     return steps
 
 
+def _to_float64(width: int) -> Any:
+    convert = methodcaller("astype", "float64")
+    step = FunctionTransformer(
+        convert, validate=True, accept_sparse=True, feature_names_out="one-to-one"
+    )
+    step.n_features_in_ = width
+    return step
+
+
 def _pca(axes: Host, mean: Host) -> Any:
     pca = decomposition.PCA(len(axes))
     pca.components_, pca.mean_ = axes, mean
     pca.n_components_, pca.n_features_in_ = axes.shape
-    # The `transform` of scikit-learn 1.6 looks at it, also without whitening.
-    pca.explained_variance_ = np.full(len(axes), np.nan, axes.dtype)
     return pca
 
 

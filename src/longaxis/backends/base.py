@@ -17,7 +17,7 @@ from longaxis.backends.stacks import Stack
 from longaxis.dtypes import F64, Array, DType, Host
 from longaxis.errors import DeviceError
 
-RowSharer = Callable[[Callable[[slice], Any], int, float], None]
+type RowSharer = Callable[[Callable[[slice], Any], int, float], None]
 """Calls a function on spans that cover so many rows, which take so many flops in all."""
 
 
@@ -61,6 +61,8 @@ class Backend:
     """The longest running sum. Rounding grows with its length, and the estimates assume this."""
     rates = Rates()
     on_host = has_integer_products = fills_gaps = False
+    kernels = "none"
+    """The CPU's compiled kernels that it runs."""
     long_sum_price: float | None = None
     """Of a float64 Gram pass without slabs, beside one with them, if its blocks offer that."""
     sparse: Any = None
@@ -122,6 +124,10 @@ class Backend:
         """Whether it multiplies raw blocks of this type where they lie, without a centred copy."""
         return False
 
+    def fuses_sparse(self, entry: DType, index: DType) -> bool:
+        """The same for sparse blocks that need no centring, with these entries and indices."""
+        return False
+
     def wants_workers(self, vectors: int, *, factorises: bool) -> bool:
         """Whether its work on one block leaves the other cores idle."""
         return False
@@ -131,8 +137,8 @@ class Backend:
         return math.inf
 
     def csr(self, parts: tuple[Array, Array, Array], shape: tuple[int, int]) -> Any:
-        """From entries, indices and pointers that are known to be in canonical form."""
-        return self.sparse.csr_matrix(parts, shape=shape)
+        """From entries, indices and pointers in canonical form. The last two have one type."""
+        return self.sparse.csr_array(parts, shape=shape)
 
     def densify(self, matrix: Any) -> Array:
         return matrix.toarray()

@@ -140,7 +140,7 @@ class SparseBlock(Block):
         # By slabs, since in one long sum of equal values every addition rounds the same way.
         edges = np.append(np.arange(0, rows, backend.slab_rows), rows).astype(array.indptr.dtype)
         parts = (self.row_roots(), np.arange(rows, dtype=edges.dtype), edges)
-        slabs = backend.sparse.csr_matrix(parts, shape=(len(edges) - 1, rows))
+        slabs = backend.sparse.csr_array(parts, shape=(len(edges) - 1, rows))
         return (slabs @ array).T @ np.ones(len(edges) - 1)
 
     def cross(self, matrix: Array) -> Array:
@@ -187,4 +187,4 @@ def _repeated(backend: Backend, row: Array, count: int) -> Any:
     indices = xp.tile(filled, (count,)).astype(index_type)
     starts = (xp.arange(count + 1) * filled.shape[0]).astype(index_type)
     parts = (xp.tile(row[filled], (count,)), indices, starts)
-    return backend.sparse.csr_matrix(parts, shape=(count, row.shape[0]))
+    return backend.sparse.csr_array(parts, shape=(count, row.shape[0]))

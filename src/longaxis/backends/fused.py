@@ -28,7 +28,8 @@ from longaxis.backends.compiled import (
     thin,
 )
 from longaxis.backends.compiled.cholesky import cholesky
-from longaxis.backends.compiled.packing import Rows
+from longaxis.backends.compiled.library import TARGET
+from longaxis.backends.compiled.source import Rows, is_readable
 from longaxis.backends.cpu import NumpyBackend
 from longaxis.backends.stacks import Spectra, Stack
 from longaxis.dtypes import F64, Array, DType, Host, Parts
@@ -42,6 +43,8 @@ _WIDEST_IN_LANES = 32
 _WORTH_A_CALL = 4096
 """The entries from which a matrix of a stack repays a call from Python."""
 _UNTHREADED_CHOLESKY, _LARGEST_CHOLESKY = 32, 800
+_SMALLEST_SPECTRUM = 17
+"""Under this size, one call to LAPACK is faster than the several that the kernels take."""
 _LARGEST_FULL_SPECTRUM = 900
 """Past this size, LAPACK on all cores is faster when most of the eigenvectors are wanted."""
 _FLOPS_PER_NANOSECOND = 115.0
@@ -52,6 +55,7 @@ class CompiledBackend(NumpyBackend):
     rates = Rates(sparse=4.5, call=6e7, eigh=7.0, eigenvalues=2.8)
     has_integer_products = integer_gram.INTEGERS_ARE_FASTER
     fills_gaps = True
+    kernels = TARGET.name
 
     def __init__(self, share_rows: RowSharer | None = None) -> None:
         super().__init__()
@@ -70,8 +74,10 @@ class CompiledBackend(NumpyBackend):
         return aligned
 
     def fuses(self, dtype: Any, centring: Centring) -> bool:
-        is_readable = dtype.isnative and dtype.itemsize <= 8
-        return is_readable and centring.fine is None and centring.down is None
+        return is_readable(dtype) and centring.fine is None and centring.down is None
+
+    def fuses_sparse(self, entry: DType, index: DType) -> bool:
+        return sparse.is_readable(entry, index)
 
     def wants_workers(self, vectors: int, *, factorises: bool) -> bool:
         return not factorises or vectors <= _WIDEST_QR
@@ -87,7 +93,7 @@ class CompiledBackend(NumpyBackend):
         return FusedBlock(self, rows, dtype, roots, centring.first)
 
     def sparse_block(self, raw: Any, centring: Centring, dtype: DType) -> Block:
-        if centring.is_plain and self.fuses(raw.dtype, centring) and raw.dtype != bool:
+        if centring.is_plain and sparse.is_readable(raw.dtype, raw.indices.dtype):
             return FusedSparseBlock(self, raw)
         return FusedSparseBlock.of(self, raw, centring, F64)
 
@@ -121,7 +127,8 @@ class CompiledBackend(NumpyBackend):
 
     def spectrum(self, matrix: Any, count: int | None = None) -> Spectrum:
         size = len(matrix)
-        if size > _LARGEST_FULL_SPECTRUM and (count is None or 2 * count > size):
+        is_most = count is None or 2 * count > size
+        if size < _SMALLEST_SPECTRUM or (size > _LARGEST_FULL_SPECTRUM and is_most):
             return super().spectrum(matrix)
         reduced = eigen.reduce(matrix)
         return Spectrum(reduced.values, partial(eigen.vectors, reduced))

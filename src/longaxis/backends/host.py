@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-from functools import cache
+import math
 
+from longaxis.backends.compiled.library import CHOSEN
 from longaxis.backends.cpu import NUMPY, NumpyBackend
+from longaxis.backends.fused import CompiledBackend
 
-WORTH_COMPILING = 1e6
-"""Multiplications under which NumPy is as quick, and spares the process from loading Numba."""
-
-
-def host_backend(multiplications: float) -> NumpyBackend:
-    return NUMPY if multiplications < WORTH_COMPILING else _fastest()
+_FASTEST = NUMPY if CHOSEN is None else CompiledBackend()
+_TINY_PASS = 3e5
+"""Multiplications under which a pass in NumPy ends before a kernel's arrays could be prepared."""
 
 
-@cache
-def _fastest() -> NumpyBackend:
-    try:
-        from longaxis.backends.compiled.simd import KERNELS_PAY
-        from longaxis.backends.fused import CompiledBackend
-    except (ImportError, OSError):
-        # Numba has no wheel for some machines, and lags behind new releases of NumPy.
-        return NUMPY
-    return CompiledBackend() if KERNELS_PAY else NUMPY
+def host_backend(multiplications: float = math.inf) -> NumpyBackend:
+    return NUMPY if multiplications < _TINY_PASS else _FASTEST

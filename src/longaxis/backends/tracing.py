@@ -35,7 +35,7 @@ class Steps(NamedTuple):
         return [high, ((self.shift - high) + self.low).astype(operand)]
 
 
-MakeSteps = Callable[[DType, int], Steps]
+type MakeSteps = Callable[[DType, int], Steps]
 """From the type of results that the input asks for, and the length of its last axis."""
 
 

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from longaxis.dtypes import Host
-
-T = TypeVar("T")
 
 HISTORY = 10
 _MOST_STEPS = 1000
@@ -19,7 +17,7 @@ _PATIENCE = 30
 _RECENT = _AHEAD = 4
 
 
-class Step(NamedTuple, Generic[T]):
+class Step[T](NamedTuple):
     image: Host
     cost: float
     """At the point that was mapped."""
@@ -30,7 +28,7 @@ class Step(NamedTuple, Generic[T]):
     result: T
 
 
-def settle(
+def settle[T](
     step: Callable[[Host], Step[T]],
     point: Host,
     tol: float,

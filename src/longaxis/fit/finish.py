@@ -90,7 +90,9 @@ def build_model(solution: Solution, goal: Goal, route: Route) -> Model:
         tail_doubt=0.0 if solution.tail_is_clear else tail.error / total,
         tail_noise=solution.tail_noise * unit,
         totals=columns.totals,
-        report=Report(route.solver, table.device, route.reason, passes, *judged),
+        report=Report(
+            route.solver, table.device, route.reason, passes, *judged, kernels=table.backend.kernels
+        ),
     )
     return model if count == len(values) else model.selected(np.arange(count))
 

@@ -161,7 +161,7 @@ def _start(filled: Host, shares: Host) -> Host:
     """Undoing what gaps at random take from the covariances saves steps, if it is plausible."""
     restored = filled / np.outer(shares, shares)
     np.fill_diagonal(restored, 1.0)
-    is_plausible = host_backend(float(len(shares)) ** 3).cholesky(restored - filled / 100)
+    is_plausible = host_backend().cholesky(restored - filled / 100)
     return filled if is_plausible is None else restored
 
 

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from longaxis.solvers.step import Attempt, Step
 
-S = TypeVar("S", bound=Step)
-A = TypeVar("A", bound=Attempt)
 
-
-def climb(steps: Sequence[S], take: Callable[[S, A | None], A]) -> list[A]:
+def climb[S: Step, A: Attempt](steps: Sequence[S], take: Callable[[S, A | None], A]) -> list[A]:
     """The attempts that were made. `take` gets a step and the attempt before it."""
     attempts: list[A] = []
     for step in steps:

@@ -12,7 +12,7 @@ from longaxis.runners.job import Output, Pass
 from longaxis.tables.gaps import refuse_gaps
 from longaxis.tables.table import Table
 
-Cut = Callable[[Host], int]
+type Cut = Callable[[Host], int]
 """How many of the singular values count."""
 
 

@@ -178,7 +178,7 @@ def _expect(
 
 def _principal(problem: Problem, covariance: Host) -> _Spectrum:
     gains, count = problem.gains, problem.rank
-    backend = host_backend(float(len(gains)) ** 3)
+    backend = host_backend()
     if gains.min() > _EVEN_GAINS:
         values, leading = backend.spectrum(covariance * gains * gains[:, None], count)
         axes = np.asarray(leading(max(1, count))).T

@@ -56,7 +56,7 @@ def thresholds(
     shares, progress = np.zeros((_DRAWS, model.n_components)), table.runner.progress
     progress.start("permutations", _DRAWS)
     for found, columns in zip(shares, draws, strict=False):
-        backend = host_backend(float(columns.size) * min(columns.shape))
+        backend = host_backend()
         if observed is None and len(columns) > columns.shape[1]:
             scaled = columns * gains[:, None]
             gram = backend.cross(scaled, scaled)

@@ -172,7 +172,7 @@ def _goal(stream: Stream, settings: Settings) -> Goal:
 
 
 def _host(stream: Stream) -> Backend:
-    return host_backend(float(stream.width) ** 3)
+    return host_backend()
 
 
 def _on_host(stream: Stream) -> Stream:

@@ -21,7 +21,7 @@ from longaxis.precisions.floats import FLOAT64
 from longaxis.precisions.precision import Precision
 from longaxis.runners.job import Pass
 
-Reader = Callable[[Centring, Precision], Reading]
+type Reader = Callable[[Centring, Precision], Reading]
 
 
 class TallMatrix(Matrix):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from longaxis.dtypes import F32, F64, Host
-from longaxis.model import schema
+from longaxis.model import format_2, schema
 from longaxis.model.fitted import Fitted
 from longaxis.model.report import Report
 from longaxis.old_pickles import SETTINGS, Record
@@ -70,7 +70,7 @@ def migrate(state: Any) -> Fitted:
         "model": None if model is None else _model(model, layout["masked"]),
         "stream": None if stream is None else _stream(stream),
     }
-    return schema.load(saved, stream["waiting"] if stream else None)
+    return schema.load(format_2.migrate(saved), stream["waiting"] if stream else None)
 
 
 def _with_keys(old: dict[str, Any], keys: str) -> dict[str, Any]:

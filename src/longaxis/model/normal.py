@@ -50,7 +50,7 @@ class Normal(NamedTuple):
         """The task gets the fields of a `Covariance`, these operands, and its `cells`."""
         span, triangle = np.linalg.qr(self.factors.T)
         core = np.eye(len(triangle)) + (triangle * self.signs) @ triangle.T
-        precision, product = None, host_backend(float(len(span)) ** 3).matmul
+        precision, product = None, host_backend().matmul
         if is_square:
             # The projection is its own square, whose small entries keep their digits.
             outside = np.eye(len(span)) - np.asarray(product(span, span.T))

@@ -13,7 +13,7 @@ from longaxis.dtypes import Host
 
 _PUBLIC = (
     *("solver", "device", "reason", "passes", "condition", "digits", "error", "axis_error"),
-    *("gap_share", "steps", "thresholds"),
+    *("gap_share", "steps", "thresholds", "kernels"),
 )
 
 
@@ -29,6 +29,9 @@ class Report:
         The method that gave the result.
     device : str
         Where the work ran.
+    kernels : str or None
+        The CPU's compiled kernels that ran: "avx512", "avx2", "neon" or "none". It is None for a
+        model that was saved before version 0.4.
     reason : str
         The routes that were tried, and why each was kept or left.
     passes : int
@@ -69,6 +72,7 @@ class Report:
     gap_share: float = 0.0
     steps: int = 0
     thresholds: Host | None = None
+    kernels: str | None = None
 
     @property
     def condition(self) -> float:
@@ -118,6 +122,7 @@ class Report:
         rows = {
             "solver": self.solver,
             "device": self.device,
+            **({"kernels": self.kernels} if self.kernels else {}),
             "passes": str(self.passes),
             **({"gaps": f"{self.gap_share:.2%}, in {self.steps} steps"} if self.steps else {}),
             "condition": f"{self.condition:.3g}",

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-Floats = NDArray[np.float64]
+type Floats = NDArray[np.float64]
 
 
 def residual_limit(
@@ -52,8 +52,7 @@ def residual_limit(
     second = min(max(second, (1e-6 * first) ** 2), first**2)
     third = min(max(third, second**2 / first), second**1.5)
     shape = second**3 / third**2
-    # SciPy 1.15's inverse fails when both degrees are huge, and by then the second hardly matters.
-    quantile = 1 / special.fdtri(shape * min(spare, max(1e9 / shape, 100)), shape, alpha)
+    quantile = 1 / special.fdtri(shape * spare, shape, alpha)
     limit = max(first + second**2 / third * (quantile - 1), 0.0)
     if centred:
         limit *= 1 + 1 / rows  # The fitted mean is off too.

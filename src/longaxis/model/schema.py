@@ -1,4 +1,4 @@
-"""Format 2: a fit as plain dicts, lists, numbers, text and arrays, for files and pickles alike.
+"""Format 3: a fit as plain dicts, lists, numbers, text and arrays, for files and pickles alike.
 
 Each key is written out beside the field that it fills, so a field can be renamed freely. A change
 to the keys needs a new FORMAT_VERSION, a migration, and fixtures of the new version in the tests.
@@ -22,9 +22,9 @@ from longaxis.model.record import Model
 from longaxis.model.report import Report
 from longaxis.tables.layout import Layout
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
-Sizes = dict[str, int]
+type Sizes = dict[str, int]
 """The lengths that must agree across arrays: d columns, k components, t shares in the tail."""
 
 
@@ -178,6 +178,7 @@ _REPORT = _record(
     gap_share=("gap_share", _AMOUNT),
     steps=("steps", _COUNT),
     thresholds=("thresholds", _optional(_array("*"))),
+    kernels=("kernels", _optional(_TEXT)),
 )
 _MODEL = _record(
     Model,

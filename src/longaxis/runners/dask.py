@@ -16,7 +16,7 @@ from longaxis.dtypes import Array, Host, Parts
 from longaxis.runners.job import Blocks, Output, Pass
 from longaxis.runners.runner import Resources, Runner
 
-Opener = Callable[[Any], Any]
+type Opener = Callable[[Any], Any]
 """Makes a table of one chunk, on the worker that holds it."""
 
 _FAN_IN = 8

@@ -11,7 +11,7 @@ from longaxis.backends.centring import Centring
 from longaxis.backends.libraries import Origin
 from longaxis.dtypes import F64, Array, DType, Parts
 
-Form = Literal["thin", "gram", "dense"]
+type Form = Literal["thin", "gram", "dense"]
 """What is done with a block: a product with a few vectors, its square, or anything else."""
 
 

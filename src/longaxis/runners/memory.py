@@ -36,3 +36,7 @@ def _fixed_memory() -> int:
                 with suppress(OSError, ValueError):
                     limits.append(int((_GROUPS / name).read_text()))
     return min(limits)
+
+
+# Reading those files takes longer than a small fit, so it is part of the import.
+_fixed_memory()

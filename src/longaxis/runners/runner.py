@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from longaxis.runners.job import Blocks, Output, Pass
 from longaxis.runners.memory import host_memory
 from longaxis.runners.progress import Progress
 from longaxis.runners.tree import tree_merge
-
-S = TypeVar("S")
-T = TypeVar("T")
 
 _WORKING_MEMORY = 2**28
 """What each worker may use. Larger inputs allow them together a quarter of their size."""
@@ -158,7 +155,7 @@ class Runner:
         """How many workers should share so many separate jobs, of so many flops in all."""
         return 1
 
-    def spread(self, work: Callable[[S], T], shares: Sequence[S]) -> list[T]:
+    def spread[S, T](self, work: Callable[[S], T], shares: Sequence[S]) -> list[T]:
         return [work(share) for share in shares]
 
     def checkpoint(self) -> None:
@@ -192,7 +189,7 @@ class Runner:
         count, workers = len(spans), min(workers, len(spans))
         return [spans[count * i // workers : count * (i + 1) // workers] for i in range(workers)]
 
-    def _run(
+    def _run[T](
         self,
         table: Blocks,
         job: Pass,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -16,9 +16,6 @@ from threadpoolctl import ThreadpoolController
 from longaxis.backends.base import Backend
 from longaxis.runners.job import Blocks, Pass, stack_triangles
 from longaxis.runners.runner import Resources, Runner
-
-S = TypeVar("S")
-T = TypeVar("T")
 
 _FEWEST_ROWS = 16
 _WORTH_A_WORKER = 1e7
@@ -54,6 +51,8 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max(2, os.cpu_count() or 1), "longaxis")
 
 
+# The scan of the loaded libraries takes longer than most fits, so it is part of the import.
+_thread_pools()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
@@ -62,26 +61,17 @@ class _AbandonedError(Exception):
     """Another worker failed or was interrupted."""
 
 
-class ThreadRunner(Runner):
-    block_bytes = 2**22
+class _Team:
+    """The threads of one call.
 
-    def __init__(self, backend: Backend, resources: Resources) -> None:
-        super().__init__(backend.sharing(self._share_rows), resources)
-        self._is_spread = False
-        self._errors: list[BaseException] = []
+    The backend refers to it and not to the runner, so that no cycle keeps a call's memory.
+    """
 
-    def workers(self, table: Blocks, job: Pass) -> int:
-        flops = table.entries * (job.vectors + self.backend.rates.read) * job.dtype.itemsize / 8
-        is_wanted = self.backend.wants_workers(job.vectors, factorises=job.merge is stack_triangles)
-        return self._workers_for(flops, table.shape[job.axis]) if is_wanted else 1
+    def __init__(self, is_serial: bool) -> None:
+        self._is_serial, self._is_spread = is_serial, False
+        self.errors: list[BaseException] = []
 
-    def sharers(self, count: int, flops: float) -> int:
-        # With only a few jobs each, the last one would leave the other cores idle for too long.
-        workers = self._workers_for(flops, count)
-        is_even = count % workers == 0 or count >= 8 * workers
-        return workers if is_even and self.backend.wants_workers(1, factorises=False) else 1
-
-    def spread(self, work: Callable[[S], T], shares: Sequence[S]) -> list[T]:
+    def spread[S, T](self, work: Callable[[S], T], shares: Sequence[S]) -> list[T]:
         """The shares are fixed, so the bits do not depend on which thread takes which.
 
         The calling thread takes any that no other has, so it never waits for another call's work,
@@ -95,14 +85,14 @@ class ThreadRunner(Runner):
         @np.errstate(all="ignore")
         def take_shares() -> None:
             try:
-                while not self._errors:
+                while not self.errors:
                     with lock:
                         index = next(unclaimed, None)
                     if index is None:
                         return
                     results[index] = work(shares[index])
             except BaseException as error:
-                self._errors.append(error)
+                self.errors.append(error)
 
         helpers: list[Future[None]] = []
         try:
@@ -113,21 +103,43 @@ class ThreadRunner(Runner):
             take_shares()
             wait([helper for helper in helpers if not helper.cancel()])
         except BaseException as error:
-            self._errors.append(error)
+            self.errors.append(error)
         self._is_spread = False
-        if self._errors:
+        if self.errors:
             wait([helper for helper in helpers if not helper.cancel()])
-            raise self._errors[0]
+            raise self.errors[0]
         return [results[index] for index in range(len(shares))]
 
-    def _share_rows(self, work: Callable[[slice], Any], rows: int, flops: float) -> None:
-        count = 1 if self._is_spread else self._workers_for(flops, rows // _FEWEST_ROWS)
+    def share_rows(self, work: Callable[[slice], Any], rows: int, flops: float) -> None:
+        count = 1 if self._is_spread else self.workers_for(flops, rows // _FEWEST_ROWS)
         self.spread(work, [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)])
 
-    def _workers_for(self, flops: float, shares: int) -> int:
+    def workers_for(self, flops: float, shares: int) -> int:
         worth = int(min(flops // _WORTH_A_WORKER, shares))
-        return 1 if worth < 2 or self.resources.serial else min(worth, allowed_threads())
+        return 1 if worth < 2 or self._is_serial else min(worth, allowed_threads())
+
+
+class ThreadRunner(Runner):
+    block_bytes = 2**22
+
+    def __init__(self, backend: Backend, resources: Resources) -> None:
+        self._team = _Team(resources.serial)
+        super().__init__(backend.sharing(self._team.share_rows), resources)
+
+    def workers(self, table: Blocks, job: Pass) -> int:
+        flops = table.entries * (job.vectors + self.backend.rates.read) * job.dtype.itemsize / 8
+        is_wanted = self.backend.wants_workers(job.vectors, factorises=job.merge is stack_triangles)
+        return self._team.workers_for(flops, table.shape[job.axis]) if is_wanted else 1
+
+    def sharers(self, count: int, flops: float) -> int:
+        # With only a few jobs each, the last one would leave the other cores idle for too long.
+        workers = self._team.workers_for(flops, count)
+        is_even = count % workers == 0 or count >= 8 * workers
+        return workers if is_even and self.backend.wants_workers(1, factorises=False) else 1
+
+    def spread[S, T](self, work: Callable[[S], T], shares: Sequence[S]) -> list[T]:
+        return self._team.spread(work, shares)
 
     def checkpoint(self) -> None:
-        if self._errors:
+        if self._team.errors:
             raise _AbandonedError

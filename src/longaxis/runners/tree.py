@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def tree_merge(parts: Iterable[T], merge: Callable[[T, T], T], fan_in: int) -> T:
+def tree_merge[T](parts: Iterable[T], merge: Callable[[T, T], T], fan_in: int) -> T:
     """Merge as a tree with `fan_in` branches, holding one partial result per level.
 
     Rounding then grows with the depth of the tree, and not with the number of parts.

@@ -13,7 +13,13 @@ from longaxis.backends.factorisations import orthonormalise, random_panel
 from longaxis.dtypes import Array, Host
 from longaxis.matrix.matrix import Matrix, View
 from longaxis.precisions.floats import FLOAT64
-from longaxis.solvers.iteration import ALWAYS_DIRECT, enough_residuals, rough_tail, unconverged
+from longaxis.solvers.iteration import (
+    ALWAYS_DIRECT,
+    enough_residuals,
+    residuals_for_distances,
+    rough_tail,
+    unconverged,
+)
 from longaxis.solvers.lanczos import Lanczos
 from longaxis.solvers.quadrature import quadrature
 from longaxis.solvers.refined import Refined
@@ -132,9 +138,11 @@ class Subspace(Step):
             * values[0]
             * np.maximum(values[: solution.n_components], solution.noise_levels)
         )
-        is_small = residuals[: solution.n_components] <= np.maximum(
-            enough_residuals(solution, goal), rounding
+        enough = np.minimum(
+            np.maximum(enough_residuals(solution, goal), rounding),
+            np.maximum(residuals_for_distances(solution, goal), rounding / 4),
         )
+        is_small = residuals[: solution.n_components] <= enough
         return solution.excess <= 1 and solution.rank_is_clear and bool(is_small.all())
 
 

@@ -50,7 +50,7 @@ class DaskTable(Table):
         # Plain "cuda" lets each chunk run on its own card, or on its worker's.
         on_worker = Request(Resources(name, resources.memory_limit, serial=True), request.vectors)
         opener = partial(intake.open_table, request=on_worker)
-        runner = DaskRunner(host_backend(float(width) ** 3), resources, array, opener)
+        runner = DaskRunner(host_backend(), resources, array, opener)
         super().__init__(runner, stored_as(array.dtype), width)
         self._array, self._sparse, self.device = array, is_sparse(meta), name
         # The driver's backend says nothing of the workers'.

@@ -26,6 +26,8 @@ from longaxis.tables.vectors import holds_vectors, open_vectors
 _SMALL_FRAME = 2**19
 _SHORTEST_COLUMN_RUN = 2048
 """Rows per block under which the calls per column would cost more than the copying."""
+_BLOCK_BYTES = 2**20
+"""Each block is a new copy, and in a first call every new page of memory costs a fault."""
 
 
 def open_frame(data: Any, request: Request) -> Table | None:
@@ -220,5 +222,6 @@ class FrameTable(DenseTable):
 
     def spans(self, job: Pass, length: int, workers: int) -> Sequence[slice]:
         room = int(self.runner.budget / (8 * workers * self.line_bytes(job)))
+        length = min(length, max(job.min_length, int(_BLOCK_BYTES // self.line_bytes(job))))
         shortest = 0 if job.axis else min(_SHORTEST_COLUMN_RUN, room)
         return super().spans(job, max(length, shortest), workers)

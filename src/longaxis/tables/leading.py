@@ -14,7 +14,6 @@ from longaxis.tables import nested
 from longaxis.tables.advice import check_collection, rank_of
 from longaxis.tables.labelled import Keyed, coordinates, is_labelled, values_of
 from longaxis.tables.sliced import Slices, declared_shape
-from longaxis.tables.sparse import is_sparse
 
 
 def as_rows(data: Any) -> tuple[Any, tuple[int, ...] | None]:
@@ -40,8 +39,7 @@ def known_shape(data: Any) -> tuple[int, ...] | None:
         raise ValueError(
             f"X has {data.ndim} axes, some of unknown length. Call X.compute_chunk_sizes() first."
         )
-    # SciPy 1.15 cannot slice a sparse array with more than two axes.
-    return tuple(data.shape) if is_sparse(data) else declared_shape(data)
+    return declared_shape(data)
 
 
 def flattened(data: Any, shape: tuple[int, ...], axes: int) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import nullcontext
 from copy import copy
-from typing import Any, TypeVar
+from typing import Any
 
 import array_api_compat as compat
 import numpy as np
@@ -19,15 +19,13 @@ from longaxis.tables.layout import Layout
 from longaxis.tables.sparse import SparseTable
 from longaxis.tables.table import Table
 
-T = TypeVar("T")
-
 
 def select_columns(table: Table, columns: Host) -> Table:
     """`columns` rise. Only a sparse matrix is copied."""
     return select_and_look(table, columns, lambda _: None)[0]
 
 
-def select_and_look(table: Table, columns: Host, look: Callable[[Table], T]) -> tuple[Table, T]:
+def select_and_look[T](table: Table, columns: Host, look: Callable[[Table], T]) -> tuple[Table, T]:
     """With `look(table)`, a pass over all the columns. A sparse file is read once for both."""
     if isinstance(table, SparseTable):
         selected, seen = table.with_columns(columns, look)

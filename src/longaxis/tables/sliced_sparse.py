@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -20,8 +20,7 @@ from longaxis.tables.sparse import Lines, SparseTable
 from longaxis.tables.sparse_slices import SparseSlices
 from longaxis.tables.table import Costs, Request, Table
 
-T = TypeVar("T")
-Pieces = dict[int, tuple[int, Any]]
+type Pieces = dict[int, tuple[int, Any]]
 """Runs of lines that have been read: from where each starts, to where it stops and its matrix."""
 
 _ENTRY_BYTES = 12
@@ -56,7 +55,7 @@ class SlicedSparseTable(SparseTable):
     def easy_axis(self) -> int:
         return self._matrix.axis
 
-    def with_columns(self, columns: Host, look: Callable[[Table], T]) -> tuple[SparseTable, T]:
+    def with_columns[T](self, columns: Host, look: Callable[[Table], T]) -> tuple[SparseTable, T]:
         slices, runner = self._matrix.with_columns(columns), self.runner
         if not (slices.axis or _is_worth_holding(slices, runner)):
             return SlicedSparseTable(slices, runner), look(self)

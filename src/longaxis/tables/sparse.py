@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import array_api_compat as compat
 import numpy as np
@@ -26,8 +26,6 @@ from longaxis.runners.devices import device_name
 from longaxis.runners.job import Form, Pass
 from longaxis.runners.runner import Runner
 from longaxis.tables.table import Costs, Request, Sample, Table
-
-T = TypeVar("T")
 
 NEARLY_FULL = 3.0
 """A column whose mean² is this many times its variance is at least three quarters full."""
@@ -92,7 +90,7 @@ class SparseTable(Table):
     def easy_axis(self) -> int:
         return {"csr": 0, "csc": 1}.get(self._matrix.format, super().easy_axis)
 
-    def with_columns(self, columns: Host, look: Callable[[Table], T]) -> tuple[SparseTable, T]:
+    def with_columns[T](self, columns: Host, look: Callable[[Table], T]) -> tuple[SparseTable, T]:
         """As `selection.select_and_look`."""
         matrix = self._matrix if self._matrix.format == "csc" else self._matrix.tocsr()
         return SparseTable(matrix[:, columns], self.runner, self.stored), look(self)
@@ -130,7 +128,9 @@ class SparseTable(Table):
     def fuses(self, job: Pass) -> bool:
         # Only the Gram kernel keeps its running sums short by itself.
         is_plain = job.form == "gram" and job.centring.is_plain and not self._densifies(job)
-        return is_plain and self.backend.fuses(self._matrix.dtype, job.centring)
+        return is_plain and self.backend.fuses_sparse(
+            self._matrix.dtype, self._lines(job.axis).indices.dtype
+        )
 
     def spans(self, job: Pass, length: int, workers: int) -> Sequence[slice]:
         # SciPy adds up a block's column in one running sum. A card cuts its blocks into slabs.

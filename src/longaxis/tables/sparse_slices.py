@@ -83,7 +83,7 @@ class SparseSlices:
         starts = self.starts[span.start : span.stop + 1]
         data, indices = (array[starts[0] : starts[-1]] for array in self._arrays[:2])
         shape = (len(starts) - 1, self._shape[1 - self.axis])
-        return scipy.sparse.csr_matrix((data, indices, starts - starts[0]), shape)
+        return scipy.sparse.csr_array((data, indices, starts - starts[0]), shape)
 
     def chosen(self, lines: Any, span: slice) -> Any:
         if (columns := self._columns) is None:

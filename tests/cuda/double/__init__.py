@@ -74,7 +74,7 @@ CONTENTS = {
     },
     "cupyx.cusparse": {},
     "cupyx.scipy": {},
-    "cupyx.scipy.sparse": _each("csr_matrix csc_matrix issparse", _same, sparse),
+    "cupyx.scipy.sparse": _each("csr_array csc_array issparse", _same, sparse),
 }
 
 

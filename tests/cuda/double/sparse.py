@@ -70,7 +70,7 @@ class _Compressed:
 
     @property
     def T(self):
-        other = csc_matrix if isinstance(self, csr_matrix) else csr_matrix
+        other = csc_array if isinstance(self, csr_array) else csr_array
         turned = other([self.data, self.indices, self.indptr], self.shape[::-1])
         turned._canonical = self._canonical
         return turned
@@ -90,7 +90,7 @@ class _Compressed:
         return fresh(self._read().toarray(), "C")
 
     def tocsr(self):
-        return self if isinstance(self, csr_matrix) else csr_matrix._of(self._read())
+        return self if isinstance(self, csr_array) else csr_array._of(self._read())
 
     def tocoo(self, copy=False):
         return SimpleNamespace(row=fresh(self._read().tocoo().row))
@@ -106,7 +106,7 @@ class _Compressed:
 
     def __sub__(self, other):
         _wait()
-        return csr_matrix._of(self._read() - other._read())
+        return csr_array._of(self._read() - other._read())
 
     def __matmul__(self, other):
         assert not issparse(other), "CuPy's sparse times sparse can give zeros with no error"
@@ -121,14 +121,14 @@ class _Compressed:
         return product
 
 
-class csr_matrix(_Compressed):
+class csr_array(_Compressed):
     format = "csr"
-    _host_type = scipy.sparse.csr_matrix
+    _host_type = scipy.sparse.csr_array
 
 
-class csc_matrix(_Compressed):
+class csc_array(_Compressed):
     format = "csc"
-    _host_type = scipy.sparse.csc_matrix
+    _host_type = scipy.sparse.csc_array
 
 
 def issparse(x):

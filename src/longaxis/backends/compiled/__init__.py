@@ -1,4 +1,5 @@
-"""The CPU's hot loops, compiled by Numba. NumPy arrays go in and come out.
+"""The calling side of the CPU's compiled kernels. NumPy arrays go in and come out.
 
-Each function runs on the calling thread alone, without the GIL, BLAS or shared state.
+The kernels themselves are written in the repository's `kernels/`, and are built into a shared
+library with the wheel. Each runs on the calling thread alone, without the GIL or BLAS.
 """

@@ -1,27 +1,38 @@
 """YᵀY and the column moments, with short running sums in floats and totals in float64."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from longaxis.backends.compiled import packing, simd, tiles
-from longaxis.backends.compiled.jit import TRUE, ZERO, launch, lean_kernel
-from longaxis.backends.compiled.packing import (
-    ONES,
-    Array,
-    Panel,
-    Rows,
-    Source,
+from longaxis.backends.compiled.buffers import (
+    NO_UNITS,
+    aligned,
     count_parts,
+    count_tiles,
+    lanes_of,
+    new_cursor,
+    new_panel,
+    new_tile,
     round_up,
 )
-from longaxis.backends.compiled.rounding import Rounding, round_block
+from longaxis.backends.compiled.library import HAS_VNNI, run
+from longaxis.backends.compiled.records import (
+    BAND_BYTES,
+    BYTE_OFFSET,
+    STAGED,
+    Array,
+    Rounding,
+    Source,
+)
+from longaxis.backends.compiled.source import ONES, Rows, as_source, as_vector
 
 # The most terms in a running sum. The error estimate counts on it.
 RUN = 256
-# Columns that wait as floats at one time, before they are rounded to integers.
-STAGED = 64
+# The dtype of a panel says what each lane holds, if not a float: two int16, or four int8.
+PAIRS, QUADS = np.int32, np.uint32
 # The rows from which folding narrow data repays its second call.
 FOLDS_FROM = 32_768
 
@@ -36,7 +47,7 @@ class Gram(NamedTuple):
 def gram(rows: Rows, dtype: DTypeLike, sum_weights: Array | None = None) -> tuple[Array, Array]:
     """YᵀY with products in `dtype`, and sum_weightsᵀY."""
     if (folding := _fold(rows, dtype, sum_weights)) is None:
-        return accumulate(packing.as_source(rows), dtype, sum_weights)[:2]
+        return accumulate(as_source(rows), dtype, sum_weights)[:2]
     folded, rest, shape = folding
     square, sums = gram(folded, dtype)
     last_square, last_sums = gram(rest, dtype)
@@ -52,7 +63,7 @@ def _fold(
     raw, shift, row_shift, scale, row_scale = rows
     if len(raw) < FOLDS_FROM or not raw.flags.c_contiguous or not raw.size:
         return None
-    count = packing.lanes_of(dtype) // raw.shape[1]
+    count = lanes_of(dtype) // raw.shape[1]
     if count < 3 or not (row_shift is row_scale is sum_weights is None):
         return None
     end = len(raw) // count * count
@@ -64,106 +75,42 @@ def _fold(
 def accumulate(
     source: Source, dtype: DTypeLike, sum_weights: Array | None, rounding: Rounding | None = None
 ) -> Gram:
-    """The pass itself. With `rounding`, the dtype is tiles.PAIRS or tiles.QUADS."""
+    """The pass itself. With `rounding`, the dtype is PAIRS or QUADS."""
     dtype, width = np.dtype(dtype), source.width
-    padded = round_up(width, packing.lanes_of(dtype))
+    padded = round_up(width, lanes_of(dtype))
     # The rows that one lane holds.
-    terms = 1 if rounding is None else 2 if dtype == tiles.PAIRS else 4
-    totals = packing.aligned(padded * padded, np.float64, np.zeros)
+    terms = 1 if rounding is None else 2 if dtype == PAIRS else 4
+    totals = aligned(padded * padded, zeroed=True)
     columns = np.zeros((5, padded))
     height = min(RUN * terms, source.height)
-    panel = packing.new_panel(count_parts(height, terms), width, dtype)
-    floats = panel if rounding is None else packing.new_panel(height, STAGED, np.float32)
-    launch(
-        _accumulate,
-        (source.lines.dtype, dtype),
+    panel = new_panel(count_parts(height, terms), width, dtype)
+    floats = panel if rounding is None else new_panel(height, STAGED, np.float32)
+    has_vnni = HAS_VNNI and rounding is not None
+    run(
+        "accumulate",
+        (dtype, int(has_vnni)),
         source,
-        packing.as_vector(sum_weights, source.height, ONES),
-        (totals, *columns[:4], columns[4] if terms == 2 else tiles.NO_UNITS),
+        as_vector(sum_weights, source.height, ONES),
+        (totals, *columns[:4], columns[4] if terms == 2 else NO_UNITS),
         floats,
         panel,
         rounding,
         terms,
         np.empty(RUN * terms, floats.items.dtype),
-        tiles.new_tile(dtype if rounding is None else np.int32),
-        tiles.new_cursor(),
-        tiles.count_tiles(width, width, dtype) // 2 + 1,
+        new_tile(dtype if rounding is None else np.int32),
+        new_cursor(),
+        count_tiles(width, width, dtype) // 2 + 1,
+        has_vnni or None,
     )
     if terms == 4:  # Undo the offset that made one operand unsigned.
-        totals.reshape(padded, padded)[:] -= tiles.BYTE_OFFSET * columns[0, :, None]
-    _mirror(totals, padded, width)
+        totals.reshape(padded, padded)[:] -= BYTE_OFFSET * columns[0, :, None]
+    run("mirror", (), totals, padded, width)
     return Gram(totals[: width * width].reshape(width, width), *columns[:3, :width])
-
-
-@lean_kernel
-def _accumulate(
-    source: Source,
-    sum_weights: Array,
-    results: tuple[Array, ...],
-    floats: Panel,
-    panel: Panel,
-    rounding: Rounding | None,
-    terms: int,
-    weights: Array,
-    tile: Array,
-    cursor: Array,
-    tile_count: int,
-) -> None:
-    totals, sums, squares, peaks, run_squares, units = results
-    width, run = source.width, weights.size
-    # Floats are packed straight into the panel, which `floats` then is.
-    staged = STAGED if terms > 1 else width + 1
-    for top in range(0, source.height, run):
-        height = min(run, source.height - top)
-        depth = (height + terms - 1) // terms
-        packing.pack_weights(sum_weights, top, height, weights)
-        for left in range(0, width, staged):
-            count = min(staged, width - left)
-            block = top, height, left, count
-            packing.pack(source, block, floats, ZERO)
-            packing.add_moments(floats, height, count, weights, sums, run_squares, left)
-            if rounding is not None:
-                round_block(rounding, floats, block, terms, run_squares, units, panel)
-        for j in range(width):
-            squares[j] += run_squares[j]
-            peaks[j], run_squares[j] = max(peaks[j], run_squares[j]), 0.0
-            simd.keep_loop()
-        tiles.aim(cursor, source, (top + run, height, ZERO, width), tile_count * depth)
-        shape, into = (width, width, depth), (totals, ZERO, sums.size)
-        tiles.add_products(panel, panel, shape, into, TRUE, units, tile, cursor)
-
-
-@lean_kernel
-def _mirror(totals: Array, padded: int, width: int) -> None:
-    """Copy the lower triangle to the upper, and then close up the padding."""
-    side = simd.lanes(totals)
-    for top in range(0, width, side):
-        for left in range(0, top, side):
-            packing.transpose(totals, top * padded + left, left * padded + top, padded)
-        for i in range(top, top + side):
-            for j in range(top, i):
-                totals[j * padded + i] = totals[i * padded + j]
-                simd.keep_loop()
-    for i in range(1, width if padded > width else 0):
-        for j in range(0, width, side):
-            simd.store_first(totals, i * width + j, width - j, simd.load(totals, i * padded + j))
 
 
 def subtract_outer(matrix: Array, column: Array, row: Array) -> None:
     """matrix -= column rowᵀ in float64, without the temporary that NumPy would fill."""
-    launch(_subtract_outer, None, matrix, column, row)
-
-
-@lean_kernel
-def _subtract_outer(matrix: Array, column: Array, row: Array) -> None:
-    for i in range(column.size):
-        factor = simd.broadcast(-column[i], row)
-        for j in range(0, row.size, simd.lanes(row)):
-            left = row.size - j
-            entries = simd.load_first(matrix, (i, j), left)
-            simd.store_first(
-                matrix, (i, j), left, simd.fma(factor, simd.load_first(row, j, left), entries)
-            )
+    run("subtract_outer", (), matrix, column, row)
 
 
 def moments(rows: Rows, dtype: DTypeLike, sum_weights: Array | None = None) -> tuple[Array, Array]:
@@ -174,46 +121,26 @@ def moments(rows: Rows, dtype: DTypeLike, sum_weights: Array | None = None) -> t
         with np.errstate(all="ignore"):
             sums, squares = both.sum(1) + moments(rest, dtype)
         return sums, squares
-    source, dtype = packing.as_source(rows), np.dtype(dtype)
-    side = packing.lanes_of(dtype)
+    source, dtype = as_source(rows), np.dtype(dtype)
+    side = lanes_of(dtype)
     padded = round_up(source.width, side)
     sums, squares = np.zeros(padded), np.zeros(padded)
     # Blocks fit the first-level cache, and are long in the direction that memory runs.
     block = (RUN, side) if source.lines_are_columns or padded == side else (32, 8 * side)
     # Prefetch the block below, unless the cache would lose it before its turn.
     row_step, column_step = source.lines.strides[:: -1 if source.lines_are_columns else 1]
-    is_wide = block[0] * source.width * source.lines.itemsize > tiles.BAND_BYTES
+    is_wide = block[0] * source.width * source.lines.itemsize > BAND_BYTES
     ahead = block[1] * column_step if is_wide else block[0] * row_step
-    launch(
-        _add_moments,
-        (source.lines.dtype, dtype),
+    run(
+        "moments",
+        (dtype,),
         source,
-        packing.as_vector(sum_weights, source.height, ONES),
+        as_vector(sum_weights, source.height, ONES),
         sums,
         squares,
         block,
         ahead,
-        packing.new_panel(*block, dtype),
+        new_panel(*block, dtype),
         np.empty(block[0], dtype),
     )
     return sums[: source.width], squares[: source.width]
-
-
-@lean_kernel
-def _add_moments(
-    source: Source,
-    sum_weights: Array,
-    sums: Array,
-    squares: Array,
-    block: tuple[int, int],
-    ahead: int,
-    panel: Panel,
-    weights: Array,
-) -> None:
-    for top in range(0, source.height, block[0]):
-        height = min(block[0], source.height - top)
-        packing.pack_weights(sum_weights, top, height, weights)
-        for left in range(0, source.width, block[1]):
-            width = min(block[1], source.width - left)
-            packing.pack(source, (top, height, left, width), panel, ahead)
-            packing.add_moments(panel, height, width, weights, sums, squares, left)

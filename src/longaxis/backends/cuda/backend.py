@@ -131,11 +131,8 @@ class CudaBackend(Backend):
 
     def csr(self, parts: tuple[Array, Array, Array], shape: tuple[int, int]) -> Any:
         # Given the parts, the constructor would wait to check them, and so would each product.
-        matrix = self.sparse.csr_matrix(shape, dtype=parts[0].dtype)
-        # Before 14.1, CuPy reads every index as 32 bits.
-        index = np.dtype(np.int32 if max(*shape, *parts[0].shape) < 2**31 else np.int64)
-        matrix.data = parts[0]
-        matrix.indices, matrix.indptr = (self.astype(part, index) for part in parts[1:])
+        matrix = self.sparse.csr_array(shape, dtype=parts[0].dtype)
+        matrix.data, matrix.indices, matrix.indptr = parts
         matrix.has_canonical_format = True
         return matrix
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from longaxis.backends.blocks import SparseBlock
 from longaxis.dtypes import Array
 
@@ -27,7 +29,9 @@ class CudaSparseBlock(SparseBlock):
         if slabs <= 1 or array.format != "csr":
             return array.T @ matrix
         places = _owners(backend, array.indptr[:-1:LONGEST_SUM], array.nnz) * width + array.indices
-        stack = backend.csr((array.data, places, array.indptr), (rows, slabs * width)).T @ matrix
+        index = np.promote_types(array.indptr.dtype, np.min_scalar_type(-slabs * width))
+        parts = (array.data, backend.astype(places, index), backend.astype(array.indptr, index))
+        stack = backend.csr(parts, (rows, slabs * width)).T @ matrix
         # The product is in column order.
         return backend.xp.sum(stack.T.reshape(matrix.shape[1], slabs, width), axis=1).T
 

@@ -4,35 +4,23 @@ Each v is a row of `normals` and each x a row of `targets`. Only the columns fro
 take part, and both are multiples of the vector length.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
-import numpy as np
-
-from longaxis.backends.compiled.jit import subroutine
-from longaxis.backends.compiled.packing import Array
-from longaxis.backends.compiled.simd import (
-    broadcast,
-    fma,
-    keep_loop,
-    lanes,
-    load,
-    store,
-    sum_lanes,
-    zeros,
+from kernels.declare import (
+    subroutine,
 )
-from longaxis.backends.compiled.wide import aligned_zeros, as_tuple, sum_each
+from kernels.simd import broadcast, fma, keep_loop, lanes, load, store, sum_lanes, zeros
+from kernels.wide import as_tuple, sum_each
+from longaxis.backends.compiled.records import (
+    GROUP,
+    Array,
+)
 
-Span = tuple[int, int]
-GROUP = 4
+type Span = tuple[int, int]
 _RUN = 32
 """The longest running sum. On equal terms, its rounding grows in proportion to its length."""
-
-
-def padded(rows: int, columns: int, dtype: Any = np.float64) -> Array:
-    """Zeros, in whole groups of rows that start on cache lines."""
-    line = 64 // np.dtype(dtype).itemsize
-    # An odd number of lines, so that the rows do not compete for the same cache sets.
-    return aligned_zeros(rows + -rows % GROUP, (-(-columns // line) | 1) * line, dtype)
 
 
 @subroutine

@@ -1,32 +1,31 @@
 """Round panels of floats to small integers, with two or four rows in each 32-bit lane."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba.core import types
 
-from longaxis.backends.compiled import simd
-from longaxis.backends.compiled.jit import subroutine
-from longaxis.backends.compiled.packing import Array, Block, Panel
-from longaxis.backends.compiled.simd import I32, I64, Emitter, lanes, load
+from kernels import simd
+from kernels.declare import (
+    subroutine,
+)
+from kernels.packing import Block
+from kernels.simd import I32, I64, Emitter, lanes, load
+from longaxis.backends.compiled.records import (
+    ROUNDED_RUN,
+    Array,
+    Panel,
+    Rounding,
+)
 
-# Rows that share a scale. Each column of them gets this 2-norm, so that with the rounding added
-# every entry fits 16 bits, and every sum of products 32.
-ROUNDED_RUN = 512
+# Each column of a run gets this 2-norm, so that with the rounding added every entry fits 16 bits,
+# and every sum of products 32.
 NORM = 32_700.0
 # What a run's sum of squares in float32 can lose to underflow.
 UNDERFLOW = ROUNDED_RUN * 2.0**-149
-
-
-class Rounding(NamedTuple):
-    """The settings and the working memory of `round_block`."""
-
-    is_exact: bool  # The floats are bytes already, and get neither scales nor dither.
-    first_row: int
-    row_keys: Array
-    column_keys: Array
-    scales: Array
 
 
 @subroutine

@@ -1,88 +1,62 @@
 """The register tile, where all the multiplying happens, and the loop that covers AᵀB with it."""
 
+from __future__ import annotations
+
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numpy.typing import DTypeLike
 
-from longaxis.backends.compiled import simd
-from longaxis.backends.compiled.jit import inlined, subroutine
-from longaxis.backends.compiled.packing import (
+from kernels import simd
+from kernels.declare import (
+    NONE,
+    TARGET,
+    inlined,
+    subroutine,
+)
+from kernels.packing import Block
+from kernels.simd import I64, Emitter, lanes, load
+from longaxis.backends.compiled.records import (
+    BAND_BYTES,
+    BYTE_OFFSET,
     CACHE_LINE,
+    THIN_HEIGHT,
     Array,
-    Block,
     Panel,
     Source,
-    aligned,
-    count_parts,
-    lanes_of,
 )
-from longaxis.backends.compiled.simd import I32, I64, Emitter, lanes, load
 
-# A tile is HEIGHT rows of STRIPS vectors. It fills 16 of the 32 registers of AVX-512 and of ARM,
-# 12 of the 16 of AVX2, and 8 of the 16 of SSE.
-if simd.HAS_AVX512:
-    HEIGHT, STRIPS = 8, 2
-elif simd.IS_ARM:
-    HEIGHT, STRIPS = 4, 2
-else:
-    HEIGHT, STRIPS = 4, 3 if "avx" in simd.FEATURES else 1
-
-# A tile of one strip needs this many sums, for no product to wait for the one before it.
-THIN_HEIGHT = 8
-
-# The part of B that tiles pass over again and again must stay in the second-level cache.
-BAND_BYTES = 256 * 1024
+HEIGHT, STRIPS = TARGET.tile_height, TARGET.tile_strips
 # About what memory delivers while one request is under way.
 LEAD_BYTES = 8192
 
-HAS_VNNI = ("avx512vnni" if simd.HAS_AVX512 else "avxvnni") in simd.FEATURES
-# The dtype of a panel says what each lane holds, if not a float: two int16, or four int8.
-PAIRS, QUADS = np.int32, np.uint32
-# x86 multiplies signed bytes by unsigned ones only, so B's bytes are read with this added.
-BYTE_OFFSET = 128
-NO_UNITS = np.empty(0)
 
-
-def _multiply_add(emit: Emitter, dtype: Any, a: Any, b: Any, total: Any) -> Any:
+def _multiply_add(emit: Emitter, dtype: Any, has_vnni: bool, a: Any, b: Any, total: Any) -> Any:
+    """A lane of int32 holds two int16, and one of uint32 holds four int8."""
     builder, count = emit.builder, total.type.count
     if isinstance(dtype, types.Float):
         return emit.fma(a, b, total)
+    if has_vnni:
+        emit.allow_vnni()
     if dtype == types.uint32:
         a, b = (builder.bitcast(v, ir.VectorType(ir.IntType(8), 4 * count)) for v in (a, b))
         b = builder.xor(b, b.type([BYTE_OFFSET] * b.type.count))
         return emit.call(f"llvm.x86.avx512.vpdpbusd.{32 * count}", total.type, total, b, a)
     a, b = (builder.bitcast(v, ir.VectorType(ir.IntType(16), 2 * count)) for v in (a, b))
-    if HAS_VNNI:
+    if has_vnni:
         return emit.call(f"llvm.x86.avx512.vpdpwssd.{32 * count}", total.type, total, a, b)
-    if "avx2" in simd.FEATURES:
-        name = "avx512.pmaddw.d.512" if simd.HAS_AVX512 else "avx2.pmadd.wd"
-        return builder.add(total, emit.call(f"llvm.x86.{name}", total.type, a, b))
-    products = builder.mul(*(builder.sext(v, ir.VectorType(I32, 2 * count)) for v in (a, b)))
-    even, odd = (emit.shuffle(products, products, [*range(i, 2 * count, 2)]) for i in (0, 1))
-    return builder.add(total, builder.add(even, odd))
+    name = "avx512.pmaddw.d.512" if simd.HAS_AVX512 else "avx2.pmadd.wd"
+    return builder.add(total, emit.call(f"llvm.x86.{name}", total.type, a, b))
 
 
-def _most_strips(dtype: Any) -> int:
+def _most_strips(dtype: Any, vnni: Any) -> int:
     """Without VNNI, an integer product needs a register of its own."""
-    return STRIPS if HAS_VNNI or isinstance(dtype, types.Float) else min(STRIPS, 2)
+    return STRIPS if vnni != NONE or isinstance(dtype, types.Float) else min(STRIPS, 2)
 
 
 @simd.operation
-def _tile_strips(items: Any) -> Any:
-    return types.int64, lambda emit, _: I64(_most_strips(items.dtype))
-
-
-def new_tile(dtype: DTypeLike) -> Array:
-    return aligned(HEIGHT * STRIPS * lanes_of(dtype), dtype)
-
-
-def new_cursor() -> Array:
-    """Where tiles prefetch, in bytes: a line's address, the offset in it, its length, the step to
-    the next line, and the pace. Memory is thus read during the arithmetic, and not between it."""
-    return np.zeros(5, np.int64)
+def _tile_strips(items: Any, vnni: Any) -> Any:
+    return types.int64, lambda emit, *_: I64(_most_strips(items.dtype, vnni))
 
 
 @inlined
@@ -91,9 +65,9 @@ def aim(cursor: Array, source: Source, block: Block, steps: int) -> None:
     first, lines, start, length = block
     if source.lines_are_columns:
         start, length, first, lines = block
-    line_step, item_step = source.lines.strides
+    line_step, item_step = source.lines.array.strides
     length *= item_step
-    cursor[0] = simd.address_of(source.lines) + first * line_step + start * item_step
+    cursor[0] = simd.address_of(source.lines.array) + first * line_step + start * item_step
     if length <= line_step <= length + CACHE_LINE:
         # One stretch of memory. Stay a little ahead, or its end would arrive too late.
         lines, length = 1, lines * line_step
@@ -106,19 +80,19 @@ def aim(cursor: Array, source: Source, block: Block, steps: int) -> None:
 
 
 @simd.operation
-def multiply_tile(c: Any, a: Any, b: Any, shape: Any, adds: Any, cursor: Any) -> Any:
+def multiply_tile(c: Any, a: Any, b: Any, shape: Any, adds: Any, cursor: Any, vnni: Any) -> Any:
     """c[i, s] = Σₜ a[i, t] b[t, s], for scalars a[i, t] and vectors b[t, s].
 
     `shape` counts i, s and t: HEIGHT and up to STRIPS, or THIN_HEIGHT and 1, then the depth.
     Each matrix is (items, start, step of its first index, step of its second). With `adds`, the
-    sums are added to c.
+    sums are added to c. `vnni` is None or True, so that its type decides when compiling.
     """
     kind = simd.vector_of(c[0])
 
     def emit_all(emit: Emitter, *values: Any) -> None:
         builder = emit.builder
         rows, strips, steps = cgutils.unpack_tuple(builder, values[3])
-        sizes = {(HEIGHT, width + 1) for width in range(_most_strips(a[0].dtype))}
+        sizes = {(HEIGHT, width + 1) for width in range(_most_strips(a[0].dtype, vnni))}
         for height, width in sorted(sizes | {(THIN_HEIGHT, 1)}):
             is_as_high = builder.icmp_signed("==", rows, I64(height))
             is_as_wide = builder.icmp_signed("==", strips, I64(width))
@@ -127,7 +101,7 @@ def multiply_tile(c: Any, a: Any, b: Any, shape: Any, adds: Any, cursor: Any) ->
 
     def emit_one(emit: Emitter, height: int, width: int, steps: Any, *values: Any) -> None:
         builder = emit.builder
-        result, left, right, _, adding, place = values
+        result, left, right, _, adding, place, _ = values
 
         def entry(of: Any, matrix: Any, row: Any, column: Any, count: int = kind.count) -> Any:
             items, start, row_step, column_step = cgutils.unpack_tuple(builder, matrix)
@@ -154,7 +128,9 @@ def multiply_tile(c: Any, a: Any, b: Any, shape: Any, adds: Any, cursor: Any) ->
             for (i, s), total in sums.items():
                 if s == 0:
                     factor = emit.splat(builder.load(entry(a, left, I64(i), t, 1)), kind.count)
-                added = _multiply_add(emit, a[0].dtype, factor, row[s], builder.load(total))
+                added = _multiply_add(
+                    emit, a[0].dtype, vnni != NONE, factor, row[s], builder.load(total)
+                )
                 builder.store(added, total)
         for variable, slot in zip(moving, slots, strict=False):
             builder.store(builder.load(variable), slot)
@@ -170,10 +146,6 @@ def multiply_tile(c: Any, a: Any, b: Any, shape: Any, adds: Any, cursor: Any) ->
     return types.none, emit_all
 
 
-def count_tiles(height: int, width: int, dtype: DTypeLike) -> int:
-    return count_parts(height, HEIGHT) * count_parts(width, STRIPS * lanes_of(dtype))
-
-
 @subroutine
 def add_products(
     a: Panel,
@@ -184,6 +156,7 @@ def add_products(
     units: Array,
     tile: Array,
     cursor: Array,
+    vnni: bool | None,
 ) -> None:
     """Add AᵀB to float64 totals, given as (items, start, row step) and padded to whole vectors.
 
@@ -192,7 +165,7 @@ def add_products(
     """
     height, width, depth = shape
     items, start, row_step = totals
-    side, most = lanes(tile), _tile_strips(a.items)
+    side, most = lanes(tile), _tile_strips(a.items, vnni)
     result = (tile, 0, STRIPS * side, side)
     strips = (width + side - 1) // side
     band = most * (1 + BAND_BYTES // (most * simd.VECTOR_BYTES * depth))
@@ -206,7 +179,7 @@ def add_products(
                     for j in range(0, most * side, CACHE_LINE // 8):
                         simd.prefetch(items, corner + i * row_step + j)
                 vectors = (b.items, strip * b.strip_step, b.row_step, b.strip_step)
-                multiply_tile(result, factors, vectors, (HEIGHT, count, depth), False, cursor)
+                multiply_tile(result, factors, vectors, (HEIGHT, count, depth), False, cursor, vnni)
                 for s in range(count):
                     for i in range(HEIGHT):
                         sums = simd.convert(load(tile, (i * STRIPS + s) * side), items)

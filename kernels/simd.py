@@ -1,4 +1,4 @@
-"""A SIMD value for kernels, as portable LLVM vector code, and what the compile target offers.
+"""A SIMD value for kernels, as portable LLVM vector code.
 
     total = zeros(x)                                # one register of x's dtype
     for i in range(0, x.size, lanes(x)):
@@ -6,31 +6,33 @@
 
 An index is a whole number or a tuple of them, never negative, and lanes run along the last axis.
 `like` is an array or a vector, and gives the type. Vectors take +, - and *.
-With NUMBA_BOUNDSCHECK=1, every load and store is checked.
+In the library for tests, every load and store is checked.
 """
+
+from __future__ import annotations
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba import typeof
 from numba.core import cgutils, config, types
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from longaxis.backends.compiled.jit import HALF
-from longaxis.backends.compiled.jit import kernel as kernel
+from kernels.declare import (
+    HALF,
+    TARGET,
+    item_type,
+    subroutine,
+    type_code,
+)
+from longaxis.backends.compiled.records import (
+    STORED_TYPES,
+)
 
-_triple, _, _features = cpu_target.target_context.codegen().magic_tuple()
-FEATURES = frozenset(name[1:] for name in _features.split(",") if name.startswith("+"))
-IS_ARM = _triple.startswith(("aarch64", "arm64"))
-HAS_AVX512 = {"avx512f", "avx512bw", "avx512vl"} <= FEATURES
-HAS_FMA = IS_ARM or {"avx2", "fma"} <= FEATURES
-# Without fused multiply-add the kernels are right, but NumPy's BLAS should serve instead.
-KERNELS_PAY = HAS_FMA and not config.DISABLE_JIT
-HAS_FLOAT16 = IS_ARM or "f16c" in FEATURES
-# Where registers hold 16 bytes, as on ARM, LLVM gives each vector two of them.
-VECTOR_BYTES = 64 if HAS_AVX512 else 32
+HAS_AVX512 = "avx512f" in TARGET.features
+VECTOR_BYTES = TARGET.vector_bytes
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 
@@ -54,6 +56,12 @@ def vector_of(like: Any) -> Vector:
     return Vector(like.dtype, 8 * VECTOR_BYTES // like.dtype.bitwidth)
 
 
+def writable(array: Any) -> Any:
+    if not array.mutable:
+        raise TypeError("This array is declared as read-only.")
+    return array
+
+
 class Emitter:
     """Writes LLVM instructions. Arguments are LLVM values, and `kind` is a Numba type."""
 
@@ -64,6 +72,14 @@ class Emitter:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         function = cgutils.get_or_insert_function(self.builder.module, signature, name)
         return self.builder.call(function, arguments)
+
+    def allow_vnni(self) -> None:
+        """In this function alone, which only a processor with VNNI may then call."""
+        features = ",".join(f"+{name}" for name in (*sorted(TARGET.features), TARGET.vnni))
+        # LLVM would otherwise split the instruction, as suits the first processors that had it.
+        attribute = f'"target-features"="{features},+fast-dpwssd"'
+        # llvmlite's own `add` knows no attribute with a value.
+        set.add(self.builder.function.attributes, attribute)
 
     def zeros(self, kind: Vector) -> Any:
         return self.context.get_value_type(kind)(None)
@@ -181,7 +197,7 @@ class Emitter:
         if HAS_AVX512:
             return choose(adjacent, masked, one_by_one)
         full = builder.and_(adjacent, builder.icmp_signed("==", count, I64(width)))
-        if "avx2" in FEATURES and size >= 4:
+        if TARGET.is_x86 and size >= 4:
             return choose(full, whole, lambda: choose(adjacent, masked, one_by_one))
         return choose(full, whole, one_by_one)
 
@@ -202,7 +218,7 @@ def operation(define: Callable[..., Any]) -> Any:
     """
 
     def widened(kind: Any) -> Any:
-        if isinstance(kind, types.BaseTuple):
+        if isinstance(kind, types.Tuple | types.UniTuple):
             return types.Tuple([widened(item) for item in kind])
         return types.int64 if isinstance(kind, types.Integer) else types.unliteral(kind)
 
@@ -251,7 +267,7 @@ def load(array: Any, index: Any) -> Any:
 @operation
 def store(array: Any, index: Any, vector: Any) -> Any:
     """Write all lanes to adjacent items, converted to the array's type."""
-    kind = Vector(array.dtype, vector.count)
+    kind = Vector(writable(array).dtype, vector.count)
     return types.none, lambda emit, target, at, value: emit.store(
         emit.address(array, target, at, I64(kind.count)), emit.convert(value, vector.dtype, kind)
     )
@@ -269,7 +285,7 @@ def load_first(array: Any, index: Any, count: Any, like: Any = None) -> Any:
 @operation
 def store_first(array: Any, index: Any, count: Any, vector: Any) -> Any:
     """Write up to `count` lanes to items of any stride, converted to the array's type."""
-    kind = Vector(array.dtype, vector.count)
+    kind = Vector(writable(array).dtype, vector.count)
     return types.none, lambda emit, target, at, first, value: emit.move_first(
         array, target, at, first, kind.count, emit.convert(value, vector.dtype, kind)
     )
@@ -278,7 +294,7 @@ def store_first(array: Any, index: Any, count: Any, vector: Any) -> Any:
 @operation
 def add_to(array: Any, index: Any, vector: Any) -> Any:
     """Add the lanes to adjacent items, in the array's type: float32 sums to float64 totals."""
-    kind = Vector(array.dtype, vector.count)
+    kind = Vector(writable(array).dtype, vector.count)
 
     def add(emit: Emitter, target: Any, at: Any, value: Any) -> None:
         pointer = emit.address(array, target, at, I64(kind.count))
@@ -364,6 +380,31 @@ def address_of(array: Any) -> Any:
     return types.int64, lambda emit, source: emit.builder.ptrtoint(
         emit.context.make_array(array)(emit.context, emit.builder, source).data, I64
     )
+
+
+def for_stored_types(function: Callable[..., None]) -> Any:
+    """A subroutine that is called with `Numbers` first, and gets the array with its own type."""
+    dispatcher = subroutine(function)
+
+    def choose(stored: Any, *others: Any) -> Any:
+        def emit_calls(emit: Emitter, given: Any, *values: Any) -> None:
+            context, builder = emit.context, emit.builder
+            array, code = cgutils.unpack_tuple(builder, given)
+            untyped = context.make_array(stored[0])(context, builder, array)
+            layout = {name: getattr(untyped, name) for name in ("shape", "strides", "itemsize")}
+            compiled = typeof(dispatcher)
+            for name in STORED_TYPES:
+                kind = stored[0].copy(dtype=item_type(name))
+                signature = compiled.get_call_type(context.typing_context, (kind, *others), {})
+                with builder.if_then(builder.icmp_signed("==", code, I64(type_code(name)))):
+                    typed = context.make_array(kind)(context, builder)
+                    data = builder.bitcast(untyped.data, typed.data.type)
+                    context.populate_array(typed, data=data, meminfo=None, **layout)
+                    context.get_function(compiled, signature)(builder, (typed._getvalue(), *values))
+
+        return types.none, emit_calls
+
+    return operation(choose)
 
 
 def _define_operator(functions: tuple[Any, ...], on_floats: str, on_integers: str) -> None:

@@ -1,114 +1,39 @@
 """Prepare raw rows while copying them into panels: the one place that knows how they are stored."""
 
-import ctypes
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 from numba.core import cgutils, types
-from numpy.typing import DTypeLike, NDArray
 
-from longaxis.backends.compiled import simd
-from longaxis.backends.compiled.jit import HALF, subroutine
-from longaxis.backends.compiled.simd import broadcast, fma, lanes, load, load_first, store, zeros
+from kernels import simd
+from kernels.declare import (
+    FLAG,
+    HALF,
+    INT,
+    flat,
+    numbers,
+    read_only,
+    several,
+    subroutine,
+)
+from kernels.simd import broadcast, fma, lanes, load, load_first, store, zeros
+from longaxis.backends.compiled.records import (
+    Array,
+    Panel,
+    Source,
+)
 
-Array = NDArray[Any]
 # A part of Y: its first row, height, first column and width.
-Block = tuple[int, int, int, int]
+type Block = tuple[int, int, int, int]
 
-# These stand for absent vectors of any length: a read beyond the end is moved back inside.
-ZEROS, ONES = np.zeros(64), np.ones(64)
-CACHE_LINE = 64
-
-
-class Rows(NamedTuple):
-    """The matrix Y = (raw - shifts) * scales. Any vector may be None.
-
-    Where float32 holds every value of raw's dtype and products are float32, the shifts are
-    subtracted in float32, and must be exact in it. Otherwise they are subtracted in float64.
-    """
-
-    raw: Array
-    column_shift: Array | None = None
-    row_shift: Array | None = None
-    column_scale: Array | None = None
-    row_scale: Array | None = None
+FACTORS = read_only(flat())
+SOURCE = several(numbers(2), *[FACTORS] * 4, FLAG, FLAG, INT, INT, named=Source)
 
 
-class Source(NamedTuple):
-    """Rows as kernels take them: as lines that run the way memory does."""
-
-    lines: Array
-    shift_along: Array
-    scale_along: Array
-    shift_across: Array
-    scale_across: Array
-    is_plain: bool  # The lines are rows, and all prepared alike.
-    lines_are_columns: bool
-    height: int
-    width: int
-
-
-class Panel(NamedTuple):
-    """A matrix cut into strips of columns, each one vector wide, and padded with zeros.
-
-    Row i of strip s starts at items[i * row_step + s * strip_step].
-    """
-
-    items: Array
-    row_step: int
-    strip_step: int
-
-
-def as_vector(vector: Array | None, size: int, absent: Array) -> Array:
-    if vector is None:
-        return absent
-    if vector.shape != (size,):
-        raise ValueError(f"Expected a vector of {size} entries, not the shape {vector.shape}.")
-    return np.ascontiguousarray(vector, np.float64)
-
-
-def as_source(rows: Rows) -> Source:
-    raw = rows.raw
-    height, width = raw.shape
-    if raw.dtype.kind not in "biuf" or raw.itemsize > 8 or not raw.dtype.isnative:
-        raise TypeError(f"The kernels cannot read {raw.dtype}.")
-    if raw.dtype.kind == "b":
-        raw = raw.view(np.uint8)
-    elif raw.dtype.char == "e" and not simd.HAS_FLOAT16:
-        raw = raw.astype(np.float32)
-    along = as_vector(rows.column_shift, width, ZEROS), as_vector(rows.column_scale, width, ONES)
-    across = as_vector(rows.row_shift, height, ZEROS), as_vector(rows.row_scale, height, ONES)
-    lines_are_columns = abs(raw.strides[0]) < abs(raw.strides[1])
-    if lines_are_columns:
-        raw, along, across = raw.T, across, along
-    is_plain = not lines_are_columns and across[0] is ZEROS and across[1] is ONES
-    return Source(raw, *along, *across, is_plain, lines_are_columns, height, width)
-
-
-def count_parts(count: int, size: int) -> int:
-    return (count + size - 1) // size
-
-
-def round_up(count: int, multiple: int) -> int:
-    return count_parts(count, multiple) * multiple
-
-
-def lanes_of(dtype: DTypeLike) -> int:
-    return simd.VECTOR_BYTES // np.dtype(dtype).itemsize
-
-
-def aligned(size: int, dtype: DTypeLike, make: Any = np.empty) -> Array:
-    """A vector that starts on a cache line, so that no load spans two."""
-    spare = make(size + CACHE_LINE, dtype)
-    skipped = -ctypes.addressof(ctypes.c_char.from_buffer(spare)) % CACHE_LINE // spare.itemsize
-    return spare[skipped : skipped + size]
-
-
-def new_panel(height: int, width: int, dtype: DTypeLike) -> Panel:
-    """With each strip contiguous. A spare row keeps strips from competing for one cache set."""
-    side = lanes_of(dtype)
-    strip_step = (round_up(height, side) + 1) * side
-    return Panel(aligned(strip_step * count_parts(width, side), dtype), side, strip_step)
+def panel_of(item: str) -> Any:
+    return several(flat(item), INT, INT, named=Panel)
 
 
 @simd.operation
@@ -156,7 +81,12 @@ def _by_lane(vector: Any) -> Any:
 @subroutine
 def pack(source: Source, block: Block, panel: Panel, ahead: int) -> None:
     """Copy a block of Y into the panel, and prefetch what lies `ahead` bytes beyond each read."""
-    raw, shift_along, scale_along, shift_across, scale_across, is_plain, turned, _, _ = source
+    _pack(source.lines, source, block, panel, ahead)
+
+
+@simd.for_stored_types
+def _pack(raw: Array, source: Source, block: Block, panel: Panel, ahead: int) -> None:
+    _, shift_along, scale_along, shift_across, scale_across, is_plain, turned, _, _ = source
     items, row_step, strip_step = panel
     side, like = lanes(items), _working_vector(raw, items)
     first, lines, start, length = block

@@ -6,21 +6,15 @@ A loop over one wide vector compiles to independent chains, which hide each othe
 # Numba's code generator has no annotations.
 # mypy: allow-untyped-calls
 
+from __future__ import annotations
+
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba.core import types
 from numba.core.cgutils import pack_array
-from numba.core.imputils import impl_ret_borrowed
 
-from longaxis.backends.compiled.packing import Array, aligned
-from longaxis.backends.compiled.simd import I64, Emitter, Vector, operation, vector_of
-
-
-def aligned_zeros(rows: int, columns: int, dtype: Any = np.float64) -> Array:
-    """Zeros that start on a cache line."""
-    return aligned(rows * columns, dtype, np.zeros).reshape(rows, columns)
+from kernels.simd import I64, Emitter, Vector, operation, vector_of, writable
 
 
 @operation
@@ -55,7 +49,7 @@ def put(array: Any, index: Any, value: Any) -> Any:
 
     def write(emit: Emitter, target: Any, at: Any, scalar: Any) -> None:
         scalar = emit.context.cast(emit.builder, scalar, value, array.dtype)
-        emit.builder.store(scalar, emit.address(array, target, at, I64(1)), align=1)
+        emit.builder.store(scalar, emit.address(writable(array), target, at, I64(1)), align=1)
 
     return types.none, write
 
@@ -85,16 +79,6 @@ def copysign(size: Any, sign: Any) -> Any:
     return size, lambda emit, a, b: emit.call(name, a.type, a, b)
 
 
-@operation
-def contiguous(matrix: Any) -> Any:
-    """Promise that a matrix is in C order, which `launch` does not assume."""
-
-    def retype(emit: Emitter, value: Any) -> Any:
-        return impl_ret_borrowed(emit.context, emit.builder, matrix, value)
-
-    return matrix.copy(layout="C"), retype
-
-
 def _down(emit: Emitter, kind: Any, matrix: Any, top: Any, column: Any, last: Any) -> Any:
     """Lanes and their addresses down a column. Any past the last row come first, and lie on it."""
     for lane in reversed(range(vector_of(kind).count)):
@@ -120,7 +104,7 @@ def store_down(matrix: Any, top: Any, column: Any, last_row: Any, vector: Any) -
     """Write a vector to one column, as far as `last_row`."""
 
     def scatter(emit: Emitter, *arguments: Any) -> None:
-        for lane, address in _down(emit, matrix, *arguments[:4]):
+        for lane, address in _down(emit, writable(matrix), *arguments[:4]):
             emit.builder.store(emit.builder.extract_element(arguments[4], lane), address)
 
     return types.none, scatter

@@ -1,0 +1,1 @@
+"""From the kernels in Python to a shared library, with no C compiler."""
