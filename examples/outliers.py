@@ -20,6 +20,11 @@ print(
     f"reconstruction error {limits.reconstruction_error:.1f}\n"
 )
 
+# The rows of the fit lie nearer to the model than new ones, so they have limits of their own.
+own = pca.control_limits(alpha=0.01, rows="fitted")
+suspects = np.flatnonzero(pca.hotelling_t2(benign[::2]) > own.hotelling_t2)
+print(f"{len(suspects)} of the {pca.n_samples_} fitted rows exceed their own T² limit.\n")
+
 print("flagged by       T²  error  either")
 flagged = {}
 for name, rows in {"new benign": benign[1::2], "malignant": malignant}.items():

@@ -205,3 +205,37 @@ def test_leading_axes_and_a_frame_of_scores():
     pca = PCA(2).set_output(transform="pandas").fit(X)
     remedies(pca.transform, X.reshape(3, 4, 4), pca=pca)
     assert pca.transform(X.reshape(3, 4, 4)).shape == (3, 4, 2)
+
+
+def test_a_path_is_told_how_to_open_it(tmp_path):
+    np.save(path := tmp_path / "rows.npy", np.eye(3))
+    for given in (path, str(path)):
+        with pytest.raises(TypeError, match=r"path.*`numpy.load\(X, mmap_mode='r'\)`"):
+            PCA(1).fit(given)
+
+
+@pytest.mark.parametrize("library", ["pyarrow", "polars", "pandas"])
+def test_a_column_of_records_is_told_how_to_spread_it(library):
+    pyarrow, module = pytest.importorskip("pyarrow"), pytest.importorskip(library)
+    X = pyarrow.array([{"a": 1.0, "b": 2.0}, {"a": 2.0, "b": 0.0}, {"a": 4.0, "b": 1.0}])
+    if library != "pyarrow":
+        X = module.Series(module.arrays.ArrowExtensionArray(X) if library == "pandas" else X)
+    with pytest.raises(TypeError, match="column of records") as caught:
+        PCA(1).fit(X)
+    spread = eval(str(caught.value).split("`")[1], {"X": X, "pyarrow": pyarrow})
+    assert list(PCA(1).fit(spread).feature_names_in_) == ["a", "b"]
+
+
+def test_complex_least_squares_is_not_told_to_centre():
+    real, imaginary = np.eye(3, 2), np.eye(3, 2) * 1j
+    for A, b in ((imaginary, real[:, 0]), (real, imaginary[:, 0])):
+        with pytest.raises(ValueError, match=r"Use `numpy.linalg.lstsq\(A, b\)`"):
+            longaxis.lstsq(A, b)
+
+
+def test_an_accuracy_warning_names_the_components_the_cause_and_the_remedy():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 3)) * [1, 1, 1e-7] @ np.linalg.qr(rng.normal(size=(3, 3)))[0]
+    words = r"Component 3 may be less accurate.*'covariance_eigh' cannot.*Use svd_solver='auto'"
+    with pytest.warns(longaxis.AccuracyWarning, match=words):
+        PCA(svd_solver="covariance_eigh").fit(X)

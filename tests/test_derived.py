@@ -132,3 +132,18 @@ def test_an_iteration_counts_repeated_values_that_are_left_out(copies, solver):
     values = np.concatenate([30 / np.arange(1, 6), np.ones(copies), np.full(295 - copies, 0.05)])
     X = problems.with_spectrum(900, 300, values).astype("float32")
     check_derived(PCA(5, svd_solver=solver).fit(X), X)
+
+
+@pytest.mark.parametrize("kind", ["later rows zero", "most rows zero", "drifting", "tiny rows"])
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_near_the_mean_keep_their_t2(kind, count, seed):
+    rng = np.random.default_rng(seed)
+    sizes = {
+        "later rows zero": np.arange(20_000) < 8000,
+        "most rows zero": rng.random(20_000) < 0.45,
+        "drifting": np.geomspace(1, 1e-4, 20_000),
+        "tiny rows": np.where(rng.random(20_000) < 0.4, 1, 0.01),
+    }[kind]
+    X = (rng.normal(size=(20_000, 64)) * np.linspace(2, 1, 64) * sizes[:, None]).astype("float32")
+    assert Exact(X).judge(PCA(count).fit(X)).worst <= 1

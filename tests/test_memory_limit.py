@@ -90,3 +90,13 @@ def test_the_widest_data_that_is_accepted_stays_within_the_limit(dtype, count):
             continue
         break
     assert working <= LIMIT
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": True, "whiten": True}])
+def test_applying_large_axes_does_not_copy_them(options):
+    X = problems.with_spectrum(60, 12_000, [3, 2, 1])
+    pca, free = PCA(memory_limit=LIMIT, **options).fit(X), PCA(**options).fit(X)
+    scores = pca.transform(X)
+    assert np.allclose(scores[:, :3], free.transform(X)[:, :3])
+    assert peak_bytes(lambda: pca.transform(X)) <= LIMIT
+    assert peak_bytes(lambda: pca.reconstruction_error(X)) <= LIMIT

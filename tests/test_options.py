@@ -163,3 +163,28 @@ def test_dividing_by_a_subnormal_deviation_is_refused():
     for options in ({"whiten": True}, {"scale": True}):
         with pytest.raises(ValueError, match="overflows float64"):
             PCA(2, **options).fit(X).hotelling_t2(X)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mean", "deviation"),
+    [("float16", 1013, 1.5), ("float16", 1000, 1), ("float32", 1.7e9, 300), ("bfloat16", 300, 4)],
+)
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_coarse_column_is_data(dtype, mean, deviation, method):
+    X = np.random.default_rng(0).normal([mean, 0], [deviation, 1], (500, 2))
+    if dtype == "bfloat16":
+        torch = pytest.importorskip("torch")
+        X = torch.tensor(X).to(torch.bfloat16)
+    pca = getattr(PCA(scale=True), method)(X if dtype == "bfloat16" else X.astype(dtype))
+    assert float(pca.scale_[0]) == pytest.approx(deviation, rel=0.1)
+    assert float(pca.explained_variance_.sum()) == pytest.approx(2, rel=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("total", [1, 100, 7])
+def test_totals_of_shares_are_constant(dtype, total):
+    rng = np.random.default_rng(0)
+    shares = (rng.dirichlet(np.ones(30), 500) * total).astype(dtype)
+    jitter = 1 + rng.choice([-1, 1], 500) * np.finfo(dtype).eps
+    X = np.c_[shares[:, :2], shares.sum(axis=1), jitter].astype(dtype)
+    assert float(PCA(scale=True).fit(X).explained_variance_.sum()) == pytest.approx(2, rel=1e-4)

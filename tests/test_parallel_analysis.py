@@ -53,13 +53,12 @@ def test_rare_flags_are_permuted_however_many_rows_there_are(monkeypatch):
     assert_array_equal(PCA("parallel", scale=True).fit(X).report_.thresholds, expected)
 
 
-def test_with_gaps_the_thresholds_are_those_of_fits_of_permuted_columns():
-    rng = np.random.default_rng(0)
-    X = np.where(rng.random((300, 4)) < 0.3, np.nan, rng.normal(size=(300, 4)))
-    pca = PCA(scale=True, missing="impute", tol=1e-3)
-    shares = [pca.fit(rng.permuted(X, axis=0)).explained_variance_ratio_ for _ in range(60)]
-    found = pca.set_params(n_components="parallel").fit(X).report_.thresholds
-    assert (abs(found - np.quantile(shares, 0.95, axis=0)) < np.std(shares, axis=0)).all()
+def test_gaps_leave_true_components_to_be_found():
+    X = table("mtcars")
+    X = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+    pca = PCA("parallel", scale=True, missing="impute").fit(X)
+    assert pca.n_components_ == 2
+    assert (pca.explained_variance_ratio_ > pca.report_.thresholds[:2]).all()
 
 
 @pytest.mark.parametrize("share", [0, 0.4])
@@ -95,3 +94,25 @@ def test_refusals():
         PCA("parallel").partial_fit(table("mtcars"))
     with pytest.raises(ValueError, match="center=True"):
         PCA("parallel", center=False).fit(table("mtcars"))
+
+
+@pytest.mark.parametrize("are_shared", [False, True])
+def test_gaps_do_not_raise_the_rate_of_false_components(are_shared):
+    rng, found = np.random.default_rng(0), 0
+    for _ in range(100):
+        X = rng.normal(size=(100, 20))
+        X[np.s_[:50, :10] if are_shared else rng.random(X.shape) < 0.1] = np.nan
+        found += PCA("parallel", scale=True, missing="impute").fit(X).n_components_ > 0
+    assert 1 <= found <= 10
+
+
+@pytest.mark.parametrize("wanted", ["parallel", "mle"])
+def test_the_scale_of_sampling_weights_does_not_matter(wanted):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(300, 20)), rng.uniform(500, 3000, 300)
+    large, small = (PCA(wanted).fit(X, sample_weight=w) for w in (weights, weights / weights.sum()))
+    assert large.n_components_ == small.n_components_ == (wanted == "mle")
+    large, small = (PCA(3).fit(X, sample_weight=w) for w in (weights, weights / weights.mean()))
+    assert np.allclose(large.explained_variance_, small.explained_variance_, rtol=1e-12)
+    for rows in ("new", "fitted"):
+        assert np.allclose(large.control_limits(0.01, rows), small.control_limits(0.01, rows))

@@ -34,7 +34,7 @@ def test_rows_that_hold_most_of_a_column_show_in_the_estimate():
     X = rotated(100_000, np.arange(1, 65) ** -0.5)
     spiky = X.copy()
     spiky[777:781] *= 300
-    even, uneven = (PCA(2, tol=1e-2).fit(data) for data in (X, spiky))
+    even, uneven = (PCA(2, tol=0.1).fit(data) for data in (X, spiky))
     assert "integers" in uneven.report_.reason
     assert uneven.report_.digits < even.report_.digits - 0.4
     check_fit(uneven, spiky)

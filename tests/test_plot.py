@@ -376,3 +376,11 @@ def test_plots_take_a_rotation(pca):
     np.testing.assert_allclose(heights, rotation.summary()["share"])
     for draw in (plot.scree, plot.circle, lambda r: plot.biplot(r, X), lambda r: plot.axes(r, X)):
         draw(rotation).figure.canvas.draw()
+
+
+def test_scree_shows_why_parallel_analysis_kept_nothing():
+    pca = PCA("parallel").fit(np.random.default_rng(0).normal(size=(100, 5)))
+    assert pca.n_components_ == 0
+    ax = plot.scree(pca)
+    assert len(ax.patches) == 5
+    assert ax.lines[0].get_ydata().tolist() == pca.report_.thresholds.tolist()

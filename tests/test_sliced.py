@@ -172,9 +172,9 @@ def test_a_mask_of_sparse_columns_costs_one_reading(shape):
     assert shape[0] <= stored.read < shape[0] + 200
     assert_allclose(scores, pca.transform(X), atol=1e-4)
     assert_allclose(pca.mean_, np.average(X.toarray(), axis=0, weights=weights), rtol=1e-6)
+    expected = pca.fit_transform(RowsOnly(X))
     X.data[np.flatnonzero(X.indices == 1)[0]] = np.nan
-    with pytest.raises(ValueError, match="NaN in 1 entry"):
-        pca.fit_transform(RowsOnly(X))
+    assert_allclose(pca.fit_transform(RowsOnly(X)), expected, atol=1e-4)
 
 
 def test_a_held_sparse_matrix_is_read_once_for_both_axes():

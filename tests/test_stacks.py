@@ -239,3 +239,11 @@ def test_the_first_matrix_with_a_gap_is_named(shape, value):
 def test_bad_input(X, options, message):
     with pytest.raises(ValueError, match=message):
         fit_stack(X, **options)
+
+
+@pytest.mark.parametrize("shape", [(50, 12, 3), (2, 400, 200)])
+def test_the_error_covers_the_rounding_of_subnormal_results(shape):
+    X = (np.random.default_rng(0).normal(size=shape) * 1e-42).astype("float32")
+    exact, found = X.astype(float), fit_stack(X, 3)
+    true = np.linalg.svd(exact - exact.mean(axis=1, keepdims=True), compute_uv=False)[:, :3]
+    assert (abs(found.singular_values - true) <= found.error).all()

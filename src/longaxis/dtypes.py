@@ -49,6 +49,10 @@ _BEYOND_FLOAT64 = {"int64", "uint64", "float96", "float128"}
 _KNOWN = {*_FITS_FLOAT32, *_BEYOND_FLOAT64, "int32", "uint32", "float64"}
 
 
+class ComplexError(ValueError):
+    """The data is complex."""
+
+
 @dataclass(frozen=True)
 class Stored:
     """How the input's numbers are stored."""
@@ -69,7 +73,7 @@ def stored_as(dtype: Any) -> Stored:
     """Describe a dtype of any array library, or say why it cannot be analysed."""
     name = getattr(dtype, "name", None) or str(dtype).rpartition(".")[2]
     if name.startswith("complex"):
-        raise ValueError(
+        raise ComplexError(
             "Complex data not supported. For complex PCA, take the SVD of the centred data: "
             "`numpy.linalg.svd(numpy.asarray(X) - numpy.asarray(X).mean(axis=-2, keepdims=True), "
             "full_matrices=False)`. If the imaginary parts are only rounding, pass `numpy.real(X)`."

@@ -12,8 +12,7 @@ from tests.test_gaps import assert_same, gappy
 
 
 @pytest.mark.parametrize(("shape", "k"), [((300, 8), "parallel"), ((10, 40), 2)])
-def test_gaps_with_column_weights(route, monkeypatch, shape, k):
-    monkeypatch.setattr("longaxis.fit.gaps.WIDEST_SQUARE", 0)
+def test_gaps_with_column_weights(route, shape, k):
     X, weights = gappy(*shape, share=0.05)[0], np.linspace(0.5, 1, shape[0])
     X[0] = np.nan
     options = {"scale": True, "missing": "impute", "column_weight": np.arange(shape[1]) != 1}

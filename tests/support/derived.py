@@ -75,7 +75,7 @@ class Exact:
         has_density = not has_rounding_inside and (has_noise or not has_rest)
 
         ratios, limits = {}, pca.control_limits(ALPHA)
-        rows = max(self.w.sum(), self.w.sum() ** 2 / (self.w @ self.w))
+        rows = self.w.sum() * (1 if (self.w % 1 == 0).all() else self.w.sum() / (self.w @ self.w))
         if has_noise:
             ratios["noise_variance_"] = _relative(pca.noise_variance_, noise)
             limit = residual_limit(

@@ -41,16 +41,24 @@ def standardised(X, weights=None, center=True, scale=False):
         high, low = _two_sum(high, low + error)
         mean += shift
     D = high * np.sqrt(w)[:, None]
-    divisor = max(total - 1, total - math.fsum(w * w) / total)
+    divisor = total - (1 if (w == np.round(w)).all() else math.fsum(w * w) / total)
     mean = np.ldexp(mean, exponents)
     if scale is True:
         scale = np.ldexp(np.sqrt(_sum(D * D) / divisor), exponents)
         # A column that is constant up to its own rounding is constant. Its divisor is the power
         # of two below its mean, so that the same rounding in new rows stays negligible.
-        flat = (scale <= 2 * stored_eps(X) * np.abs(mean)) & (scale > 0)
+        flat = _is_rounding(scale, np.abs(mean), stored_eps(X)) & (scale > 0)
         D[:, flat], scale[flat] = 0.0, 2 ** np.floor(np.log2(np.maximum(np.abs(mean[flat]), 1)))
     scale = np.where(scale, scale, np.ones_like(mean))
     return np.ldexp(D, exponents) / scale, mean, scale, divisor
+
+
+@np.errstate(all="ignore")
+def _is_rounding(deviation, size, eps):
+    step = eps * 2 ** np.floor(np.log2(size * (1 + 2 * eps)))
+    nearest = np.where(size < 1e4, np.round(size), 10 ** np.round(np.log10(size)))
+    is_total = (eps < 1e-15) | ((eps < 1e-6) & (abs(nearest / size - 1) <= 4 * eps))
+    return deviation <= np.where(is_total, 2 * eps * size, 1.25 * step)
 
 
 def stored_eps(X):

@@ -48,7 +48,7 @@ class Applying(Base, TransformerMixin):
             scores = self._quick_scores(X)
             if scores is not None:
                 return scores
-        return self._transform(X, self._gains)
+        return self._with_row_labels(X, self._transform(X, self._gains))
 
     def inverse_transform(self, X: Any) -> Any:
         """Rows in the original units, from their scores.
@@ -93,9 +93,12 @@ class Applying(Base, TransformerMixin):
         array([4., 8.])
         """
         map, (rows, leading) = self._edited().map, as_rows(X)
-        with self._open_like_fit(rows, self._resources(), max(len(map.axes), 1), True) as table:
-            filled = with_leading(table.deliver(imputation.impute(table)), leading)
-        return _masking(with_gaps_from(X, filled), map.masked)
+        with self._open_for(map, rows, fills=True) as table:
+            filled = with_leading(table.deliver(imputation.impute(table, map.masked)), leading)
+        filled = with_gaps_from(X, filled)
+        # Masked arrays and netCDF variables have a mask. So, in another sense, have frames.
+        is_masked = map.masked and isinstance(filled, np.ndarray) and hasattr(X, "mask")
+        return np.ma.masked_invalid(filled) if is_masked else filled
 
     def _rebuilt(self, scores: Any) -> Any:
         map = self._edited().map

@@ -60,15 +60,27 @@ class _Derived(_Attribute[Any]):
 
 
 # Programs for scikit-learn choose components by indexing each attribute in turn. The next two kinds
-# may have followed that choice already, so they pass over an assignment that indexes them again.
+# may have followed that choice already, so they pass over an assignment that makes it once more.
+
+
+def _repeats_choice(pca: Any, given: Any, shown: Any) -> bool:
+    """Whether `given` is what the index that chose the components would make of `shown`."""
+    fitted = pca._solved.model.map.axes
+    rows = edits.fitted_rows(np.atleast_2d(to_host(pca.components_)), fitted)
+    if rows is None or np.array_equal(rows, np.arange(len(fitted))):
+        return False
+    shown, candidates = to_host(shown), [rows[rows < len(rows)]]
+    if np.array_equal(rows, np.arange(len(rows))):
+        # The index may have counted from the end, as in [:-1].
+        candidates.append(rows[: len(rows) - len(fitted)])
+    return any(np.array_equal(to_host(given), shown[each]) for each in candidates)
 
 
 class _PerComponent(_Derived):
     def __set__(self, pca: Any, value: Any) -> None:
         with suppress(NotFittedError, EditedModelError):
-            has_followed = not np.array_equal(pca._model(self._name).shares, pca._unedited.shares)
-            is_ours = has_followed and self._name not in vars(pca)
-            if is_ours and np.isin(to_host(value), to_host(self._read(pca))).all():
+            is_ours = AXES in vars(pca) and self._name not in vars(pca)
+            if is_ours and _repeats_choice(pca, value, self._read(pca)):
                 return
         super().__set__(pca, value)
 
@@ -81,10 +93,9 @@ class _Variances(_Attribute[Any]):
 
     def __set__(self, pca: Any, value: Any) -> None:
         count = self._shortened_to(pca)
-        if count is not None and len(shape_of(value)) == 1:
-            given, shown = to_host(value), to_host(self.__get__(pca))
-            if len(given) < count and np.array_equal(given, shown[: len(given)]):
-                return
+        is_shorter = count is not None and shape_of(value) < (count,)
+        if is_shorter and _repeats_choice(pca, value, self.__get__(pca)):
+            return
         super().__set__(pca, value)
 
     def _shortened_to(self, pca: Any) -> int | None:
@@ -143,16 +154,14 @@ class FittedAttributes(Base):
         return self.n_components_
 
     def _hand_out(self, name: str) -> Any:
-        if name == SCALE and self._unedited is None:
-            value = np.ones(self._layout.width)
-        else:
-            state = self._solved
-            value = state.origin.export(edits.attribute(state.model.map, name).copy())
-        if is_traced(value):
-            # It belongs to that trace, and must not outlive it.
-            return value
-        # Of two threads that get here at once, both must end up with the same array.
-        return vars(self).setdefault(name, value)
+        with self._lock:
+            if name == SCALE and self._unedited is None:
+                value = np.ones(self._layout.width)
+            else:
+                state = self._solved
+                value = state.origin.export(edits.attribute(state.model.map, name).copy())
+            # A traced value belongs to its trace, and must not outlive it.
+            return value if is_traced(value) else vars(self).setdefault(name, value)
 
 
 ATTRIBUTES = {name for name in vars(FittedAttributes) if name.endswith("_") and name[0] != "_"}

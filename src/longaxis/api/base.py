@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -24,9 +25,12 @@ from longaxis.model.summary import Summary
 from longaxis.runners.runner import Resources
 from longaxis.tables.gaps import may_have_gaps
 from longaxis.tables.intake import open_columns
+from longaxis.tables.labelled import is_labelled
+from longaxis.tables.labelling import new_frame, row_index
 from longaxis.tables.layout import Layout
 from longaxis.tables.leading import as_rows, with_leading
 from longaxis.tables.table import Request, Table
+from longaxis.tables.wrapped import ignoring_gaps_in
 
 _UNFRAMED = "Call `pca.set_output(transform='default')` first."
 
@@ -42,6 +46,11 @@ class Base:
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._state is not None or {AXES, MEAN} <= vars(self).keys()
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """Held while the state and the attributes that were read from it must agree."""
+        return vars(self).get("_own_lock") or vars(self).setdefault("_own_lock", threading.RLock())
 
     # The fit
 
@@ -87,11 +96,13 @@ class Base:
         return edits.differing(self._solved.model if is_touched else None, vars(self))
 
     def _edited(self) -> Edited:
-        return edits.apply(self._unedited, self._edits())
+        with self._lock:
+            return edits.apply(self._unedited, self._edits())
 
     def _model(self, result: str, *, any_variances: bool = False) -> Model:
         """For a result that depends on more than the affine map."""
-        _, model, changed = edits.apply(self._solved.model, self._edits())
+        with self._lock:
+            _, model, changed = edits.apply(self._solved.model, self._edits())
         if model is None or (changed and not any_variances):
             raise EditedModelError(
                 f"{result} describes the fitted rows, and no longer holds after the edit to "
@@ -146,6 +157,12 @@ class Base:
         chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
         return chosen or get_config()["transform_output"]
 
+    def _with_row_labels(self, X: Any, scores: Any) -> Any:
+        """`set_output` keeps the index of a pandas result, but takes none from a DataArray."""
+        if self._output() != "pandas" or not is_labelled(X):
+            return scores
+        return new_frame("pandas", scores, range(scores.shape[1]), row_index(X))
+
     # Input
 
     def _resources(self) -> Resources:
@@ -157,7 +174,7 @@ class Base:
         return chosen or np.promote_types(map.dtype, given)
 
     def _scores(self, X: Any, map: AffineMap, gains: Host | None) -> Any:
-        with self._open_like_fit(X, self._resources(), max(len(map.axes), 1)) as table:
+        with self._open_for(map, X) as table:
             dtype = self._dtype_for(map, table.stored.output)
             return table.deliver(affine.transform(map, table, dtype, gains))
 
@@ -210,11 +227,26 @@ class Base:
             X, result, steps(stored_as(X.dtype).output, X.shape[-1]).matrix
         )
 
-    def _open_like_fit(
-        self, X: Any, resources: Resources, vectors: int | None, imputes: bool = False
-    ) -> Table:
-        imputes = imputes or read_missing(self.missing)
-        table = open_columns(X, Request(resources, vectors, imputes))
+    def _open_for(self, map: AffineMap, X: Any, *, fills: bool = False) -> Table:
+        """To apply the map. Gaps are filled, or ignored in the columns that count for nothing."""
+        fills, vectors = fills or read_missing(self.missing), max(len(map.axes), 1)
+        # An edit can give those columns a part in the axes.
+        ignored = map.weightless if map.weightless and not map.axes[:, map.weightless].any() else ()
+        table = self._open_checked(X, Request(self._resources(), vectors, fills or bool(ignored)))
+        if not fills:
+            return ignoring_gaps_in(table, ignored + map.masked) if ignored else table
+        with table:
+            if not may_have_gaps(table):
+                return table
+        if self._state is None or self._state.fitted.layout.width != map.width:
+            raise EditedModelError(
+                "Filling gaps needs a fit of the columns that components_ was assigned for."
+            )
+        normal, moved = self._solved.gap_model, map.centre - self._solved.model.map.centre
+        return imputation.filled(table, normal._replace(mean=normal.mean + np.nan_to_num(moved)))
+
+    def _open_checked(self, X: Any, request: Request) -> Table:
+        table = open_columns(X, request)
         if self.__sklearn_is_fitted__() and (seen := table.layout) != (fitted := self._layout):
             named = {layout.labelling == "names" for layout in (seen, fitted)}
             is_frame = hasattr(X, "iloc") and seen.labels != fitted.labels
@@ -222,11 +254,7 @@ class Base:
                 # Its warnings and errors about names are the ones that programs expect.
                 validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
             fitted.check(seen, "X")
-        if not imputes:
-            return table
-        with table:
-            has_gaps = may_have_gaps(table)
-        return imputation.filled(table, self._distribution("Filling gaps")) if has_gaps else table
+        return table
 
 
 def shape_of(value: Any) -> tuple[int, ...]:

@@ -121,7 +121,7 @@ class Diagnostics(Base):
         X : array, data frame or sparse matrix of shape (..., n_features)
         y : ignored
         sample_weight : array of shape (...) or None, default=None
-            A weight counts repeats of its row, as in `fit`.
+            The weight of each row in the mean.
 
         Returns
         -------
@@ -135,7 +135,7 @@ class Diagnostics(Base):
         -2.88
         """
         model, (rows, leading) = self._distribution("score"), as_rows(X)
-        with self._open_like_fit(rows, self._resources(), max(model.n_components, 1)) as table:
+        with self._open_for(model.map, rows) as table:
             roots = None
             if sample_weight is not None:
                 roots = weights_for(X, sample_weight, table, leading).roots
@@ -183,13 +183,18 @@ class Diagnostics(Base):
         matrix = density.covariance(self._distribution("get_precision"), inverse=True)
         return self._fitted.origin.export(matrix)
 
-    def control_limits(self, alpha: float = 0.05) -> ControlLimits:
-        """The T² and the reconstruction error that new, normally distributed rows rarely exceed.
+    def control_limits(
+        self, alpha: float = 0.05, rows: Literal["new", "fitted"] = "new"
+    ) -> ControlLimits:
+        """The T² and the reconstruction error that normally distributed rows rarely exceed.
 
         Parameters
         ----------
         alpha : float, default=0.05
             The share of such rows that each limit flags.
+        rows : "new" or "fitted", default="new"
+            Which rows the limits are for. Those of the fit lie nearer to the model than new ones,
+            so an outlier among them can hide under the limits for new rows.
 
         Returns
         -------
@@ -203,8 +208,11 @@ class Diagnostics(Base):
         >>> pca.hotelling_t2([[1, 0], [9, 0]]) > pca.control_limits().hotelling_t2
         array([False,  True])
         """
+        if rows not in ("new", "fitted"):
+            raise refusal("rows", rows, "'new' or 'fitted'")
         model = self._model("control_limits")
-        return limits.control_limits(model, self._fitted.fitted.settings, alpha)
+        settings = self._fitted.fitted.settings
+        return limits.control_limits(model, settings, alpha, fitted=rows == "fitted")
 
     def summary(self, of: Literal["components", "loadings", "variables"] = "components") -> Summary:
         """A table of the components, of the loadings, or of all that is known of each variable.
@@ -230,6 +238,6 @@ class Diagnostics(Base):
 
     def _apply(self, X: Any, model: Model, function: Callable[..., Array], **options: Any) -> Any:
         rows, leading = as_rows(X)
-        with self._open_like_fit(rows, self._resources(), max(model.n_components, 1)) as table:
+        with self._open_for(model.map, rows) as table:
             dtype = self._dtype_for(model.map, table.stored.output)
             return with_leading(table.deliver(function(model, table, dtype, **options)), leading)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import array_api_compat as compat
@@ -11,7 +13,7 @@ from longaxis.accuracy import DEFAULT_TOL
 from longaxis.api.parameters import is_count, read_resources, read_tolerance, refusal
 from longaxis.backends.cpu import NUMPY
 from longaxis.backends.libraries import to_host
-from longaxis.dtypes import EPS64, F64, Host, stored_as
+from longaxis.dtypes import EPS64, F64, ComplexError, Host, stored_as
 from longaxis.fit import engine
 from longaxis.fit.finish import make_orthonormal, reciprocals, signs_of
 from longaxis.fit.least_squares import Cut, from_triangle, least_squares
@@ -78,7 +80,10 @@ def svd(A: Any, k: int | None = None, *, tol: float | None = None, device: Any =
         signs = signs_of(Vh[:k].T, DEFAULT_TOL[A.dtype])
         parts = (U[:, :k] * signs, S[:k], Vh[:k] * signs[:, None] + 0.0)
         return SVDResult(*[part.astype(A.dtype, copy=False) for part in parts])
-    with open_columns(A, Request(read_resources(device))) as table:
+    with (
+        _if_complex("numpy.linalg.svd(A, full_matrices=False)"),
+        open_columns(A, Request(read_resources(device))) as table,
+    ):
         limit = min(table.shape)
         if limit < (k or 1):
             raise ValueError(
@@ -131,7 +136,10 @@ def lstsq(
         factor = NUMPY.triangle(both.astype(F64, copy=False))
         solution = from_triangle(NUMPY, factor, A.shape[1], _cut(A.shape, rank, rcond))
         return NUMPY.astype(solution[:, 0], both.dtype)
-    with open_columns(A, Request(read_resources(device))) as table:
+    with (
+        _if_complex("numpy.linalg.lstsq(A, b)"),
+        open_columns(A, Request(read_resources(device))) as table,
+    ):
         rows = table.shape[0]
         if rows == 0:
             raise ValueError("A has no rows.")
@@ -141,6 +149,18 @@ def lstsq(
         dtype = np.promote_types(table.stored.output, stored_as(given.dtype).output)
         solution = table.backend.astype(least_squares(table, targets, cut), dtype)
         return table.origin.export(solution[:, 0] if given.ndim == 1 else solution)
+
+
+@contextmanager
+def _if_complex(instead: str) -> Iterator[None]:
+    """With advice of their own, since that for PCA would centre the data."""
+    try:
+        yield
+    except ComplexError:
+        raise ComplexError(
+            f"Complex data not supported. Use `{instead}`. If the imaginary parts are only "
+            "rounding, pass the real parts."
+        ) from None
 
 
 def _right_sides(b: Any) -> Host:

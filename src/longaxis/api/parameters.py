@@ -12,7 +12,7 @@ import numpy as np
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F32, F64, DType, Host
 from longaxis.fit.planner import NAMED_SOLVERS
-from longaxis.matrix.weights import Weights, read_weights
+from longaxis.matrix.weights import Weights, checked_weights, read_weights
 from longaxis.model.fitted import Settings
 from longaxis.runners.devices import device_name
 from longaxis.runners.runner import Resources
@@ -151,26 +151,25 @@ def read_flag(name: str, value: Any) -> bool:
 def _scale(value: Any) -> bool | Host:
     if isinstance(value, _FLAG):
         return bool(value)
-    return _per_column("scale", value, "iuf", "True, False, or one finite, positive divisor")
+    divisors = _per_column(value)
+    is_vector = divisors.ndim == 1 and divisors.dtype.kind in "iuf"
+    if not (is_vector and ((divisors >= 0) & (divisors < math.inf)).all()):
+        raise refusal("scale", value, "True, False, or one finite, positive divisor per column")
+    return divisors.astype(F64)
 
 
 def _column_weight(value: Any) -> Host | None:
     if value is None:
         return None
-    expected = "None, or one finite weight that is not negative"
-    return _per_column("column_weight", value, "biuf", expected)
+    weights = _per_column(value)
+    if weights.ndim != 1 or weights.dtype.kind not in "biuf":
+        raise refusal("column_weight", value, "None, or one weight per column")
+    return checked_weights(weights, "column_weight", "column").astype(F64)
 
 
-def _per_column(name: str, value: Any, kinds: str, expected: str) -> Host:
+def _per_column(value: Any) -> Host:
     # What is computed from a wholly masked column is itself masked.
-    values = np.ma.filled(to_host(value), 0)
-    if (
-        values.ndim == 1
-        and values.dtype.kind in kinds
-        and ((values >= 0) & (values < math.inf)).all()
-    ):
-        return values.astype(F64)
-    raise refusal(name, value, f"{expected} per column")
+    return np.ma.filled(to_host(value), 0)
 
 
 def column_labels(values: Any) -> tuple[str, ...] | None:

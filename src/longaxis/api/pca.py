@@ -27,6 +27,7 @@ from longaxis.api.parameters import (
 )
 from longaxis.api.rotation import Rotation
 from longaxis.api.state import State, leading_count
+from longaxis.backends.libraries import to_host
 from longaxis.fit import fitting
 from longaxis.model import affine, edits, imputation
 from longaxis.model.affine import FewRows, is_few_rows
@@ -39,6 +40,7 @@ from longaxis.tables.advice import RankError, check_batch, wrong_rank
 from longaxis.tables.gaps import may_have_gaps
 from longaxis.tables.intake import open_columns
 from longaxis.tables.table import Request, Table
+from longaxis.tables.wrapped import with_zeros_in
 
 
 class PCA(
@@ -83,8 +85,8 @@ class PCA(
         Multiplies each column's variance, after any scaling. Columns of weight 0 or False are
         left out. A labelled Series or DataArray is matched to the columns by label.
     missing : "raise" or "impute", default="raise"
-        With "impute", NaN, nulls and masked entries are gaps. The fit is the most likely
-        probabilistic PCA of the other entries, and every method takes rows with gaps.
+        With "impute", NaN, nulls and masked entries are gaps. The fit is the PCA that the
+        complete table is expected to have, and every method takes rows with gaps.
     dtype : "float32", "float64" or None, default=None
         The type of the results. None gives float32 for 16- and 32-bit floats, else float64.
     memory_limit : int, str or None, default=None
@@ -180,7 +182,7 @@ class PCA(
             Or an iterator of such batches, each of which is read once.
         y : ignored
         sample_weight : array of shape (n_samples,) or None, default=None
-            A weight counts repeats of its row.
+            Whole numbers count repeats of a row. Any others are sampling weights, of any scale.
 
         Returns
         -------
@@ -197,7 +199,7 @@ class PCA(
         if isinstance(X, Iterator):
             self._adopt(self._fit_batches(X, sample_weight, settings))
             return self
-        with open_columns(X, Request(self._resources(), None, settings.imputes)) as table:
+        with open_columns(X, _request(self._resources(), settings, sample_weight)) as table:
             state, _ = self._fit_table(X, table, sample_weight, settings)
         self._adopt(state)
         return self
@@ -210,7 +212,7 @@ class PCA(
         X : array, data frame or sparse matrix of shape (n_samples, n_features)
         y : ignored
         sample_weight : array of shape (n_samples,) or None, default=None
-            A weight counts repeats of its row.
+            Whole numbers count repeats of a row. Any others are sampling weights, of any scale.
 
         Returns
         -------
@@ -224,33 +226,28 @@ class PCA(
         array([-2.,  2.,  0.,  0.])
         """
         settings = read_settings(self)
-        with open_columns(X, Request(self._resources(), None, settings.imputes)) as table:
+        with open_columns(X, _request(self._resources(), settings, sample_weight)) as table:
             state, narrow = self._fit_table(X, table, sample_weight, settings)
             map, is_few = state.model.map, self.device in STAYS_ON_HOST and is_few_rows(X)
             few_rows = FewRows.of(map, self.whiten) if is_few else None
             scores = few_rows.scores(X) if few_rows else None
             if scores is None:
-                rows = table
-                if narrow is not None:
-                    map, rows = narrow
-                elif settings.imputes and may_have_gaps(table):
-                    rows = imputation.filled(table, state.model)
-                scores = table.deliver(affine.transform(map, rows, map.dtype, self._gains(map)))
+                scores = self._fitted_scores(table, state, narrow)
         self._adopt(state)
-        return scores
+        return self._with_row_labels(X, scores)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add a batch of any size. The result meets the contract for all the rows so far.
 
         It can follow a `fit` of up to 128 columns, of as many components as columns, or of an
-        iterator. Like any fit, it replaces edited attributes.
+        iterator. Like any fit, it replaces edited attributes. Threads take turns.
 
         Parameters
         ----------
         X : array, data frame or sparse matrix of shape (n_samples, n_features)
         y : ignored
         sample_weight : array of shape (n_samples,) or None, default=None
-            A weight counts repeats of its row.
+            Whole numbers count repeats of a row. Any others are sampling weights, of any scale.
 
         Returns
         -------
@@ -263,7 +260,9 @@ class PCA(
         >>> PCA(1).partial_fit(X[:1]).partial_fit(X[1:]).n_samples_
         4
         """
-        self._adopt(self._with_batch(X, sample_weight, read_settings(self), self._resources()))
+        settings, resources = read_settings(self), self._resources()
+        with self._lock:
+            self._adopt(self._with_batch(X, sample_weight, settings, resources))
         return self
 
     def merge(self, other: PCA) -> Self:
@@ -361,7 +360,7 @@ class PCA(
             normalize=read_flag("normalize", normalize),
             normalize_target=read_flag("normalize_target", normalize_target),
         )
-        fitted = Fitted(self._layout, state.fitted.settings, model, None)
+        fitted = Fitted(self._layout, state.fitted.settings, model, state.fitted.stream)
         return Rotation(self._with(State(fitted, state.origin)), turn, method)
 
     def to(self, device: Any) -> Self:
@@ -439,12 +438,21 @@ class PCA(
         fitted, narrow = fitting.fit_table(table, weights, settings)
         return State(fitted, table.origin), narrow
 
+    def _fitted_scores(self, table: Table, state: State, narrow: fitting.Narrow | None) -> Any:
+        """Any gap that the fit has let pass lies in a row of weight 0, whose scores are NaN."""
+        map, rows = narrow or (state.model.map, table)
+        if narrow is None and state.fitted.settings.imputes and may_have_gaps(table):
+            rows = imputation.filled(table, state.gap_model)
+        elif narrow is None and map.left_out and may_have_gaps(table):
+            rows = with_zeros_in(table, map.left_out)
+        return table.deliver(affine.transform(map, rows, map.dtype, self._gains(map), on_gap=None))
+
     def _with_batch(
         self, X: Any, sample_weight: Any, settings: Settings, resources: Resources
     ) -> State:
         earlier = self._fitted.fitted if self.__sklearn_is_fitted__() else None
         fitting.check_stream(settings)
-        with self._open_like_fit(X, resources, None) as table:
+        with self._open_checked(X, _request(resources, settings, sample_weight)) as table:
             layout = earlier.layout.joined(table.layout, "X") if earlier else table.layout
             weights = weights_for(X, sample_weight, table)
             settings = match_columns(settings, self, layout)
@@ -483,6 +491,15 @@ class PCA(
             raise
         finally:
             progress.close()
+
+
+def _request(resources: Resources, settings: Settings, sample_weight: Any) -> Request:
+    """Nulls and masked entries are read as NaN wherever they might count for nothing."""
+    has_zeros = any(
+        weights is not None and not np.all(np.ma.filled(to_host(weights), 1))
+        for weights in (sample_weight, settings.column_weight)
+    )
+    return Request(resources, None, settings.imputes or has_zeros)
 
 
 def load(path: str | os.PathLike[str]) -> PCA:

@@ -13,7 +13,7 @@ from longaxis.dtypes import Host
 from longaxis.model.affine import AffineMap
 from longaxis.model.factors import Factors, numbered
 from longaxis.model.summary import Summary
-from longaxis.tables.labelling import new_frame
+from longaxis.tables.labelling import new_frame, row_index
 
 
 class Rotation:
@@ -107,7 +107,7 @@ class Rotation:
         scores = self._pca._transform(X, self._gains)
         if (library := self._pca._output()) == "default":
             return scores
-        return new_frame(library, scores, self.names_, X.index if hasattr(X, "iloc") else None)
+        return new_frame(library, scores, self.names_, row_index(X))
 
     def summary(self, of: Literal["components", "loadings", "variables"] = "components") -> Summary:
         """A table of the components, of the loadings, or of all that is known of each variable.

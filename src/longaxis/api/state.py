@@ -10,7 +10,9 @@ import numpy as np
 from longaxis.accuracy import count_for_share
 from longaxis.backends.libraries import HOST, Origin
 from longaxis.fit import fitting, streams
+from longaxis.fit.gaps.rows import distribution_of
 from longaxis.model.fitted import Fitted
+from longaxis.model.normal import Normal
 from longaxis.model.record import Model
 
 
@@ -28,6 +30,10 @@ class State:
             return model
         assert stream is not None
         return fitting.solve_stream(stream, layout, settings)
+
+    @cached_property
+    def gap_model(self) -> Normal:
+        return distribution_of(self.fitted, self.model)
 
     @property
     def rows(self) -> int:

@@ -262,6 +262,16 @@ class Backend:
             raise
         return lower.T if bool(self.xp.all(self.xp.isfinite(lower))) else None
 
+    def inverse_factors(self, matrices: Any) -> tuple[Any, Any]:
+        """For a stack of positive definite L Lᵀ, each L⁻¹ and each log det L Lᵀ."""
+        xp = self.xp
+        with self.checking():
+            lower = xp.linalg.cholesky(matrices)
+        return self._inverse_of_lower(lower), 2 * xp.sum(xp.log(xp.linalg.diagonal(lower)), axis=1)
+
+    def _inverse_of_lower(self, triangles: Any) -> Array:
+        return self.xp.linalg.inv(triangles)
+
     def checking(self) -> AbstractContextManager[Any]:
         """A context in which a factorisation that fails raises an error."""
         return nullcontext()

@@ -36,6 +36,10 @@ class Block:
     def dense(self) -> Array:
         return self.array
 
+    def unfused(self, backend: Backend) -> Block:
+        """As a block of that backend, which multiplies operands where they lie."""
+        return self
+
     def stack(self, shape: tuple[int, int]) -> Stack:
         """Each row as a matrix of this shape."""
         return self.backend.stack(self.backend.xp.reshape(self.dense(), (-1, *shape)))
@@ -92,7 +96,7 @@ class Block:
         difference -= self.dense()
         return self.backend.row_squares(difference)
 
-    def row_roots(self) -> Array:
+    def row_roots(self) -> Any:
         if self.roots is not None:
             return self.roots
         array, backend = self.array, self.backend

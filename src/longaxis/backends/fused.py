@@ -171,6 +171,9 @@ class FusedBlock(Block):
         block._column_roots = self.roots
         return block
 
+    def unfused(self, backend: Backend) -> Block:
+        return Block(backend, self.array, self.roots, self._column_roots)
+
     def stack(self, shape: tuple[int, int]) -> Stack:
         raw, *centring = self.rows
         is_raw = all(part is None for part in centring)

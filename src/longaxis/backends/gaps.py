@@ -1,84 +1,131 @@
-"""Completing rows that have gaps, under a normal distribution of covariance C = I + Wᵀ S W.
+"""Completing rows y that have gaps, under a normal distribution with the mean 0.
 
-W is k x d, and S is a diagonal of signs. With Wₒ the columns that a row y has observed,
-
-    M = S + Wₒ Wₒᵀ,    t = M⁻¹ Wₒ y
-
-its gaps have the mean Wₘᵀ t and the covariance I + Wₘᵀ M⁻¹ Wₘ.
+Below, m stands for the columns that a row misses and o for those that it has.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from longaxis.backends.base import Backend
 from longaxis.backends.blocks import Block
-from longaxis.dtypes import Array
-
-
-class Covariance(NamedTuple):
-    factors: Array
-    signs: Array
-    precision: Array | None
-    """C⁻¹, for a backend that solves for each row's gaps, and not for its k scores."""
-    log_determinant: Array
+from longaxis.dtypes import F64, Array, Host
 
 
 class Completion(NamedTuple):
-    rows: Array
+    rows: Any
     """With the conditional means in the gaps."""
-    gaps: Array
-    """How many each row has."""
+    counts: Array
+    """Of each row's gaps."""
     log_determinants: Array
-    """Of the covariance of each row's observed entries."""
-    squares: Array | None
-    """yᵀ C⁻¹ y of each row. None if it was found from the precision, where it is not free."""
-    doubt: Array | None
-    """The weighted sum of the conditional covariances, times the basis if there is one."""
-    variances: Array | None
-    """The diagonal of that sum."""
+    """Of each row's Pₘₘ."""
+    doubt: Any
+    """The weighted sum of the conditional covariances, if it was asked for."""
 
 
-def complete(
-    block: Block, normal: Covariance, cells: int, basis: Array | None = None, *, doubt: bool = False
-) -> Completion:
-    """No temporary array has many more than `cells` entries, or than the block."""
+def by_precision(block: Block, precision: Any, cells: int, *, doubt: bool = False) -> Completion:
+    """With the precision P, the gaps have the mean −Pₘₘ⁻¹ Pₘₒ y and the covariance Pₘₘ⁻¹.
+
+    No temporary array has many more than `cells` entries, or than the block.
+    """
     backend, xp = block.backend, block.backend.xp
-    if normal.precision is not None and backend.fills_gaps:
-        rows, gaps, logs, total = block.filled(normal.precision, doubt=doubt)  # type: ignore[attr-defined]
-        return Completion(rows, gaps, logs + normal.log_determinant, None, total, total.diagonal())
-    rows, roots, factors = block.dense(), block.row_roots(), normal.factors
-    (length, width), step = rows.shape, max(1, cells // (factors.shape[0] * rows.shape[1]))
-    total = backend.zeros((width, width if basis is None else basis.shape[1])) if doubt else None
-    variances, parts = backend.zeros((width,)), []
-    identity = xp.abs(normal.signs)
-    for start in range(0, length, step):
-        span = slice(start, min(start + step, length))
-        is_gap = xp.isnan(rows[span, :])
-        gaps, values = xp.astype(is_gap, xp.float64), xp.where(is_gap, 0.0, rows[span, :])
-        seen: Any = (1.0 - gaps)[:, None, :] * factors
-        small = backend.matmul(xp.reshape(seen, (-1, width)), factors.T)
-        small = xp.reshape(small, (*seen.shape[:2], -1)) + normal.signs
-        sides = backend.matmul(values, factors.T)[:, :, None]
-        # Solved, since a product with the inverse would square the condition of a sparse row.
+    if backend.fills_gaps:
+        return Completion(*block.filled(precision, doubt=doubt))  # type: ignore[attr-defined]
+    is_gap, values, counts = _gaps_of(block)
+    width, flat, roots = values.shape[1], xp.reshape(precision, (-1,)), block.row_roots()
+    total, columns = backend.zeros((width, width)), backend.asarray(np.arange(width))
+    groups, found = list(_similar_rows(counts, width, cells)), []
+    for group in groups:
+        members = backend.asarray(group)
+        rows = xp.take(values, members, axis=0)
+        if not counts[group[-1]]:
+            found.append((rows, backend.zeros((len(group),))))
+            continue
+        places, is_real = _places(backend, xp.take(is_gap, members, axis=0), counts[group])
+        pairs = places[:, :, None] * width + places[:, None, :]
+        systems = xp.reshape(xp.take(flat, xp.reshape(pairs, (-1,))), pairs.shape)
+        identity = backend.asarray(np.eye(places.shape[1]))
+        systems = xp.where(is_real[:, :, None] & is_real[:, None, :], systems, identity)
+        inverse, logs = backend.inverse_factors(systems)
+        # The square of this is Pₘₘ⁻¹, with each entry in the row and column of its gaps.
+        chosen = (places[:, :, None] == columns) & is_real[:, :, None]
+        spread = xp.matmul(inverse, xp.astype(chosen, xp.float64))
+        pull = xp.matmul(spread, backend.matmul(rows, precision)[:, :, None])
+        found.append((rows - xp.matmul(xp.matrix_transpose(pull), spread)[:, 0, :], logs))
         if doubt:
-            sides = xp.concat([sides, xp.broadcast_to(identity, small.shape)], axis=2)
-        solved = xp.linalg.solve(small, sides)
-        scores = solved[:, :, 0]
-        rebuilt = backend.matmul(scores, factors)
-        filled = xp.where(is_gap, rebuilt, values)
-        squares = backend.row_squares(filled - rebuilt)
-        squares += xp.sum((scores @ normal.signs) * scores, axis=1)
-        parts.append((filled, xp.sum(gaps, axis=1), xp.linalg.slogdet(small)[1], squares))
-        if total is not None:
-            weights, unseen = roots[span] * roots[span], factors - seen
-            spread = xp.matmul(solved[:, :, 1:] * weights[:, None, None], unseen)
-            unseen, spread = xp.reshape(unseen, (-1, width)), xp.reshape(spread, (-1, width))
-            total += backend.cross(
-                unseen, spread if basis is None else backend.matmul(spread, basis)
-            )
-            noise = backend.cross(weights[:, None], gaps)[0, :]
-            own = xp.eye(width, device=backend.device, dtype=xp.float64) if basis is None else basis
-            total += noise[:, None] * own
-            variances += noise + xp.sum(unseen * spread, axis=0)
-    rows, counts, logs, squares = (xp.concat(each) for each in zip(*parts, strict=True))
-    return Completion(rows, counts, logs, squares, total, variances)
+            spread = xp.reshape(spread * xp.take(roots, members)[:, None, None], (-1, width))
+            total += backend.matmul(spread.T, spread)
+    rows, logs = _in_order(backend, groups, found)
+    return Completion(rows, backend.asarray(counts, F64), logs, total)
+
+
+def by_factors(
+    block: Block, factors: Any, cells: int, signs: Array | None = None
+) -> tuple[Any, Any, Any]:
+    """The filled rows and their scores t, for the covariance I + Wᵀ S W with k x d factors W.
+
+        M = S + Wₒ Wₒᵀ,    t = M⁻¹ Wₒ y,    and the gaps have the mean Wₘᵀ t.
+
+    S is I, or else the diagonal of `signs`. With those, each row's log |det M| comes third.
+    """
+    backend, xp, (count, width) = block.backend, block.backend.xp, factors.shape
+    is_gap, values, counts = _gaps_of(block)
+    own = backend.asarray(np.eye(count))
+    own = own if signs is None else own * signs
+    whole, sides = backend.matmul(factors, factors.T), backend.matmul(values, factors.T)
+    groups, found = list(_similar_rows(counts, count, cells, least=count)), []
+    for group in groups:
+        members = backend.asarray(group)
+        # Wₒ Wₒᵀ is summed over the observed columns, or taken from W Wᵀ, whichever is shorter.
+        is_sparse = 2 * counts[group[-1]] > width
+        chosen, lengths = xp.take(is_gap, members, axis=0), counts[group]
+        places, is_real = _places(
+            backend, *((~chosen, width - lengths) if is_sparse else (chosen, lengths))
+        )
+        part = xp.take(factors.T, xp.reshape(places, (-1,)), axis=0)
+        part = xp.reshape(part, (*places.shape, count)) * xp.astype(is_real, xp.float64)[:, :, None]
+        systems = xp.matmul(xp.matrix_transpose(part), part)
+        systems = (systems if is_sparse else whole - systems) + own
+        scores = xp.linalg.solve(systems, xp.take(sides, members, axis=0)[:, :, None])[:, :, 0]
+        found.append((scores,) if signs is None else (scores, xp.linalg.slogdet(systems)[1]))
+    scores, *logs = _in_order(backend, groups, found)
+    rows = xp.where(is_gap, backend.matmul(scores, factors), values)
+    return rows, scores, logs[0] if logs else None
+
+
+def _gaps_of(block: Block) -> tuple[Any, Any, Host]:
+    """Where the gaps are, the rows with 0 there, and how many each row has."""
+    xp, rows = block.backend.xp, block.dense()
+    is_gap = xp.isnan(rows)
+    counts = block.backend.to_host(xp.sum(xp.astype(is_gap, xp.int32), axis=1))
+    return is_gap, xp.where(is_gap, 0.0, rows), counts.astype(np.int64)
+
+
+def _similar_rows(counts: Host, per_gap: int, cells: int, least: int = 1) -> Iterator[Host]:
+    """Groups of rows whose counts rise and at most double, so that little is spent on padding."""
+    order = np.argsort(counts, kind="stable")
+    rising, start = counts[order], 0
+    while start < len(order):
+        stop = int(rising.searchsorted(2 * rising[start], "right"))
+        stop = min(stop, start + max(1, cells // (per_gap * max(least, rising[stop - 1]))))
+        yield order[start:stop]
+        start = stop
+
+
+def _places(backend: Backend, chosen: Any, counts: Host) -> tuple[Any, Any]:
+    """Each row's chosen columns, padded to one length, and which of those are no padding."""
+    xp = backend.xp
+    steps: Any = backend.asarray(np.arange(max(1, counts.max())))
+    columns = xp.concat([xp.nonzero(chosen)[1], steps[:1]])
+    is_real = steps < backend.asarray(counts)[:, None]
+    starts = backend.asarray(np.cumsum(counts) - counts)
+    at = xp.where(is_real, starts[:, None] + steps, columns.shape[0] - 1)
+    return xp.reshape(xp.take(columns, xp.reshape(at, (-1,))), at.shape), is_real
+
+
+def _in_order(backend: Backend, groups: list[Host], found: list[Any]) -> list[Any]:
+    xp, order = backend.xp, backend.asarray(np.argsort(np.concatenate(groups)))
+    return [xp.take(xp.concat(parts), order, axis=0) for parts in zip(*found, strict=True)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -79,6 +80,11 @@ class Origin:
         xp = self.xp
         if xp is np:
             return to_host(array)
+        torch = sys.modules.get("torch")
+        if torch and compat.is_torch_namespace(xp) and torch.is_inference_mode_enabled():
+            # An attribute outlives that mode, and autograd refuses tensors that were made in it.
+            with torch.inference_mode(False):
+                return self.export(array)
         if compat.is_cupy_namespace(xp):
             with self.device:
                 return xp.asarray(array if lies_on(array, self.device) else to_host(array))

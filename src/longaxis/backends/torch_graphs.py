@@ -75,5 +75,9 @@ class Computed(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> Any:
-        matrix = torch.from_numpy(context.matrix).to(gradients[0].device)
-        return (gradients[0].to(matrix.dtype) @ matrix).to(context.dtype), None, None
+        given = gradients[0]
+        matrix = torch.from_numpy(context.matrix).to(given.device)
+        # TF32 lowers only a card's float32 products.
+        matrix = matrix.double() if given.is_cuda else matrix
+        with torch.autocast(given.device.type, enabled=False):
+            return (given.to(matrix.dtype) @ matrix).to(context.dtype), None, None

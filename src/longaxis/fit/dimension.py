@@ -12,7 +12,7 @@ import numpy as np
 from longaxis.dtypes import EPS64, Host
 
 
-def most_likely_count(values: Host, rank: int, samples: int) -> int:
+def most_likely_count(values: Host, rank: int, samples: float) -> int:
     """For all d singular values, of which `rank` stand above rounding noise."""
     width = len(values)
     if rank < width or width == 1:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from longaxis.accuracy import DERIVED_TOL, Goal
 from longaxis.dtypes import DType
 from longaxis.errors import warn_inaccurate
@@ -14,7 +16,7 @@ from longaxis.matrix.digest import Digest
 from longaxis.matrix.matrix import Matrix
 from longaxis.matrix.survey import Data
 from longaxis.matrix.tall import TallMatrix
-from longaxis.matrix.weights import Totals
+from longaxis.matrix.weights import Totals, Weights
 from longaxis.matrix.wide import WideMatrix
 from longaxis.model.fitted import Settings
 from longaxis.model.record import Model
@@ -22,6 +24,7 @@ from longaxis.solvers.iteration import ALWAYS_DIRECT
 from longaxis.solvers.solution import Solution
 from longaxis.solvers.step import Step
 from longaxis.tables.layout import Layout
+from longaxis.tables.table import Table
 
 _SCORE_SLACK = 2.0
 """A relative error δ in the noise moves the `score` of wide data by (d − n) δ / 2, of which 0.04 is
@@ -98,6 +101,15 @@ def set_goal(settings: Settings, totals: Totals, layout: Layout, output: DType) 
     return Goal.of(wanted, limit, settings.dtype or output, settings.tol, settings.whiten, tail_tol)
 
 
+def fit(
+    table: Table, weights: Weights, settings: Settings
+) -> tuple[Model, Callable[[], Digest | None] | None]:
+    """As `decompose`, for all the columns of a table without gaps."""
+    goal = set_goal(settings, weights.totals, table.layout, table.stored.output)
+    data = Data(table, weights, settings.center, settings.scale, settings.column_weight)
+    return decompose(open_matrix(data, goal), goal, settings)
+
+
 def decompose(
     matrix: Matrix, goal: Goal, settings: Settings
 ) -> tuple[Model, Callable[[], Digest | None] | None]:
@@ -122,12 +134,25 @@ def decompose(
         table.runner.require(step.memory(), purpose + route, remedy)
     solution, trail = attempts[-1], [f"{a.description}: {a.verdict}" for a in attempts]
     if solution.excess > 1:
-        warn_inaccurate(
-            f"The estimated error is {solution.excess:.3g} times what the accuracy contract "
-            f"allows ({'; '.join(trail)}). "
-            + ("Use svd_solver='auto'." if forced else "Raise tol, or see report_.error.")
-        )
+        warn_inaccurate(_doubt(solution, settings.solver if forced else None))
     lead = f"svd_solver={settings.solver!r} was asked for. " if forced else ""
     name, passes = settings.solver if forced else solution.solver, sum(a.passes for a in attempts)
     model = build_model(solution, goal, Route(name, f"{lead}{'; then '.join(trail)}.", passes))
     return model, solution.digest
+
+
+def _doubt(solution: Solution, forced: str | None) -> str:
+    error = np.maximum(solution.estimate.error, solution.estimate.spill)
+    doubtful = np.flatnonzero(~(error <= solution.allowed)) + 1
+    which = f"Component {doubtful[0]}" if len(doubtful) == 1 else f"{len(doubtful)} components"
+    first = f", the first of them number {doubtful[0]}," if len(doubtful) > 1 else ""
+    cause, remedy = "no route could resolve this data", "Ask for fewer components, or raise tol"
+    if forced:
+        cause, remedy = f"svd_solver={forced!r} cannot resolve this data", "Use svd_solver='auto'"
+    elif solution.view.inherited is not None:
+        cause = "a stream keeps only the squares of its earlier rows"
+        remedy = "Fit all the rows at once, ask for fewer components, or raise tol"
+    return (
+        f"{which}{first} may be less accurate than tol asks, by up to {solution.excess:.3g} times, "
+        f"because {cause}. {remedy}. report_.error has the estimate for each component."
+    )

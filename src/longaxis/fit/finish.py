@@ -69,7 +69,9 @@ def build_model(solution: Solution, goal: Goal, route: Route) -> Model:
 
     unit, total = columns.magnitude, columns.total or 1.0
     to_singular, tail = unit * math.sqrt(columns.divisor), solution.tail
-    judged = (errors * to_singular, sines, values * to_singular, counted)
+    # Near 0, the results' type rounds by a fixed amount, and no longer by a share.
+    least = float(np.finfo(dtype).smallest_subnormal) * (values > 0)
+    judged = (errors * to_singular + least, sines, values * to_singular, counted)
     model = Model(
         map=AffineMap(
             axes=rounded,
@@ -158,7 +160,7 @@ def _final_count(solution: Solution, goal: Goal) -> int:
     values = np.zeros(goal.limit)
     values[: solution.n_components] = solution.values[: solution.n_components]
     rank = int(np.count_nonzero(values[: solution.n_components] > solution.noise_levels))
-    return most_likely_count(values, rank, solution.view.columns.totals.samples)
+    return most_likely_count(values, rank, solution.view.columns.totals.effective_rows)
 
 
 def _components(solution: Solution, goal: Goal, count: int) -> _Components:

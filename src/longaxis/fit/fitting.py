@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from longaxis.accuracy import Goal
-from longaxis.dtypes import Host
+from longaxis.dtypes import F64, Host
 from longaxis.fit import engine, left_out, parallel, streams
-from longaxis.fit.gaps import GappyRows
-from longaxis.matrix.matrix import Matrix
-from longaxis.matrix.survey import Data
+from longaxis.fit.gaps import components, rows
+from longaxis.fit.gaps.observed import Observed
 from longaxis.matrix.weights import Weights
 from longaxis.model.affine import AffineMap
 from longaxis.model.fitted import Fitted, Settings, Stream
+from longaxis.model.normal import Normal
 from longaxis.model.record import Model
-from longaxis.tables.gaps import has_gaps
+from longaxis.tables.gaps import GapError, has_gaps
 from longaxis.tables.layout import Layout
 from longaxis.tables.selection import select_and_look
 from longaxis.tables.table import Table
+from longaxis.tables.wrapped import patched, with_zeros_in
 
 RESUMABLE_WIDTH = 128
 """Up to this many columns a digest takes at most 131 kB, so every fit keeps one."""
@@ -35,20 +37,39 @@ class Narrow(NamedTuple):
 
 
 def fit_table(table: Table, weights: Weights, settings: Settings) -> tuple[Fitted, Narrow | None]:
-    layout = table.layout
     engine.require_two_rows(weights.totals)
-    weightless = left_out.weightless_columns(settings, layout)
-    is_gappy = settings.imputes and has_gaps(table)
-    if weightless or is_gappy or settings.n_components == "parallel":
-        model, narrow = _of_kept(table, weights, settings, weightless, is_gappy)
-        return Fitted(layout, settings, model, None), narrow
-    return _of_all(table, weights, settings), None
+    if settings.imputes and settings.solver != "auto" and has_gaps(_counted(table, weights)):
+        raise ValueError(
+            f"svd_solver={settings.solver!r} cannot take gaps, which need an iteration of "
+            "their own. Use svd_solver='auto'."
+        )
+    weightless = left_out.weightless_columns(settings, table.layout)
+    if weightless or settings.imputes or settings.n_components == "parallel":
+        return _of_kept(table, weights, settings, weightless)
+    return _sparing(table, weights, lambda t: _of_all(t, weights, settings)), None
+
+
+def _counted(table: Table, weights: Weights) -> Table:
+    """With 0 for NaN in the rows of weight 0, and in the columns that are masked throughout."""
+    if weights.roots is not None and weights.totals.weighted_rows < weights.totals.rows:
+        zeros = np.where(weights.roots.weights > 0, np.nan, 0.0)[:, None]
+        table = patched(table, zeros, np.ones((1, table.shape[1])))
+    return with_zeros_in(table, table.layout.masked) if table.layout.masked else table
+
+
+def _sparing[T](table: Table, weights: Weights, work: Callable[[Table], T]) -> T:
+    """NaN where nothing counts is no gap. Only a table that has some pays for reading around it."""
+    try:
+        return work(table)
+    except GapError:
+        if (counted := _counted(table, weights)) is table:
+            raise
+    return work(counted)
 
 
 def _of_all(table: Table, weights: Weights, settings: Settings) -> Fitted:
-    layout = table.layout
+    layout, (model, digest) = table.layout, engine.fit(table, weights, settings)
     goal = engine.set_goal(settings, weights.totals, layout, table.stored.output)
-    model, digest = engine.decompose(_matrix(table, weights, settings, goal), goal, settings)
     # By shape and settings alone, so that the data's values never decide what a program can do.
     is_resumable = layout.width <= RESUMABLE_WIDTH or goal.wanted == layout.unmasked
     if not is_resumable or settings.solver == "randomized":
@@ -83,7 +104,7 @@ def add_batch(
 ) -> Fitted:
     """`layout` is that of all the rows."""
     engine.check_width(settings, layout)
-    left_out.weightless_columns(settings, layout)
+    weightless = left_out.weightless_columns(settings, layout)
     table.runner.require(
         8.0 * _SQUARE_MATRICES * layout.width**2,
         f"A stream of {layout.width:,} columns, which keeps square matrices of that size,",
@@ -91,7 +112,10 @@ def add_batch(
         "array, or a sparse matrix is read in blocks and needs no such matrix.",
     )
     stream = _resumed(earlier, settings) if earlier else Stream(layout.width, settings.center)
-    return Fitted(layout, settings, None, streams.add(stream, table, weights, settings))
+    if weightless:
+        table = left_out.with_batch_means(table, weights, weightless)
+    added = _sparing(table, weights, lambda t: streams.add(stream, t, weights, settings))
+    return Fitted(layout, settings, None, added)
 
 
 def merge(first: Fitted, second: Fitted, layout: Layout, settings: Settings) -> Fitted:
@@ -100,58 +124,68 @@ def merge(first: Fitted, second: Fitted, layout: Layout, settings: Settings) -> 
     return Fitted(layout, settings, None, stream)
 
 
-def _matrix(table: Table, weights: Weights, settings: Settings, goal: Goal) -> Matrix:
-    data = Data(table, weights, settings.center, settings.scale, settings.column_weight)
-    return engine.open_matrix(data, goal)
-
-
 def _of_kept(
-    table: Table, weights: Weights, settings: Settings, weightless: tuple[int, ...], is_gappy: bool
-) -> tuple[Model, Narrow | None]:
+    table: Table, weights: Weights, settings: Settings, weightless: tuple[int, ...]
+) -> tuple[Fitted, Narrow | None]:
     """From a table of only the columns that count."""
     layout = table.layout
-    if not (weightless or layout.masked):
-        return _chosen(table, weights, settings, is_gappy), None
     engine.check_width(settings, layout)
     needs_means = bool(weightless) and settings.center
-
-    def means(whole: Table) -> Host:
-        if not needs_means:
-            return np.zeros(layout.width)
-        return left_out.means(whole, weights, has_gaps=is_gappy)
-
     kept = np.delete(np.arange(layout.width), layout.masked + weightless)
-    narrow, mean = select_and_look(table, kept, means)
-    model = _chosen(
-        narrow, weights, left_out.narrowed(settings, kept), is_gappy and has_gaps(narrow)
+
+    def means(whole: Table) -> tuple[Host, bool]:
+        return left_out.means(whole, weights) if needs_means else (np.zeros(layout.width), True)
+
+    is_whole = len(kept) == layout.width
+    narrow, (mean, may_have_gaps) = (
+        (table, means(table)) if is_whole else select_and_look(table, kept, means)
     )
+    own = left_out.narrowed(settings, kept)
+    if settings.imputes and has_gaps(narrow) and has_gaps(_counted(narrow, weights)):
+        observed, may_have_gaps = rows.survey(narrow, weights, settings.center), True
+        if empty := kept[observed.shares == 0].tolist():
+            # A column that was never observed is left out, as a masked one is.
+            table = copy(table)
+            table.layout = layout._replace(masked=tuple(sorted({*layout.masked, *empty})))
+            return _of_kept(table, weights, settings, weightless)
+        model = _with_gaps(observed, own)
+    elif weightless or settings.n_components == "parallel":
+        model = _sparing(narrow, weights, lambda t: _chosen(t, weights, own))
+    else:
+        fitted = _sparing(table, weights, lambda t: _of_all(t, weights, settings))
+        assert fitted.model is not None
+        normal = _later_gaps(narrow, weights, own).among(kept, mean)
+        return fitted._replace(model=fitted.model._replace(gap_model=normal)), None
+    if settings.imputes and model.gap_model is None:
+        model = model._replace(gap_model=_later_gaps(narrow, weights, own))
     report = replace(model.report, passes=model.report.passes + needs_means)
     widened = left_out.widened(model._replace(report=report), kept, mean, layout, weightless)
     # Only the means have checked the other columns for gaps, as `transform` does.
-    is_cheaper = table.gains_by_selection and needs_means and not is_gappy
-    return widened, Narrow(model.map, narrow) if is_cheaper else None
+    is_cheaper = table.gains_by_selection and not may_have_gaps
+    return Fitted(layout, settings, widened, None), Narrow(
+        model.map, narrow
+    ) if is_cheaper else None
 
 
-def _chosen(table: Table, weights: Weights, settings: Settings, is_gappy: bool) -> Model:
+def _later_gaps(table: Table, weights: Weights, settings: Settings) -> Normal:
+    """The rows have no gaps, but those to be transformed may."""
+    return rows.fit_distribution(rows.survey(table, weights, settings.center), settings).normal
+
+
+def _chosen(table: Table, weights: Weights, settings: Settings) -> Model:
     """With the components that `n_components` asks for."""
-    wanted, rows = settings.n_components, GappyRows(table, weights, settings) if is_gappy else None
-    if wanted == "parallel" and not settings.center:
-        raise ValueError("n_components='parallel' needs center=True: permuting keeps the means.")
-    if rows is None:
-        goal = engine.set_goal(settings, weights.totals, table.layout, table.stored.output)
-        model, _ = engine.decompose(_matrix(table, weights, settings, goal), goal, settings)
-    else:
-        model, weights = rows.fit(wanted), rows.observed.weights
-    count, thresholds = model.n_components, None
-    if wanted == "parallel":
-        observed = None if rows is None else rows.observed.shares
-        thresholds = parallel.thresholds(table, weights, model, settings.seed, observed)
-        count = parallel.count_above(model, thresholds)
-        model = model.selected(np.arange(count))
-    if rows is not None and isinstance(wanted, float | str):
-        # With gaps, the leading components of one model are not the most likely model of so many.
-        model = rows.fit(count)
-    return model._replace(report=replace(model.report, thresholds=thresholds))
+    model = engine.fit(table, weights, settings)[0]
+    if settings.n_components != "parallel":
+        return model
+    return parallel.choose(model, parallel.thresholds(table, weights, model, settings))
+
+
+def _with_gaps(observed: Observed, settings: Settings) -> Model:
+    engine.set_goal(settings, observed.weights.totals, observed.table.layout, F64)
+    model = components.decompose(rows.fit_distribution(observed, settings), settings)
+    if settings.n_components != "parallel":
+        return model
+    return parallel.choose(model, parallel.thresholds_with_gaps(observed, model, settings))
 
 
 def _resumed(fitted: Fitted, settings: Settings) -> Stream:

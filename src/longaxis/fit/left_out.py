@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from longaxis.backends.blocks import Block
 from longaxis.backends.centring import Centring
 from longaxis.backends.libraries import to_host
-from longaxis.dtypes import Host
-from longaxis.fit.observed import observe
+from longaxis.dtypes import Host, Parts
+from longaxis.fit.gaps.observed import observe
 from longaxis.matrix import passes
 from longaxis.matrix.survey import Data
 from longaxis.matrix.tall import TallMatrix
@@ -16,9 +17,12 @@ from longaxis.matrix.wide import WideMatrix
 from longaxis.model.fitted import Settings
 from longaxis.model.record import Model
 from longaxis.precisions.floats import FLOAT64
-from longaxis.tables.gaps import refuse_gaps
+from longaxis.runners.job import Pass
+from longaxis.tables.gaps import GapError, has_gaps, refuse_gaps
 from longaxis.tables.layout import Layout
+from longaxis.tables.selection import select_columns
 from longaxis.tables.table import Table
+from longaxis.tables.wrapped import with_means
 
 
 def weightless_columns(settings: Settings, layout: Layout) -> tuple[int, ...]:
@@ -49,9 +53,33 @@ def narrowed(settings: Settings, kept: Host) -> Settings:
     )
 
 
-def means(table: Table, weights: Weights, *, has_gaps: bool) -> Host:
-    if has_gaps:
-        return observe(table, weights, center=True, is_square=False).mean
+def means(table: Table, weights: Weights) -> tuple[Host, bool]:
+    """Of the observed entries, and whether there are any gaps."""
+    try:
+        return _complete_means(table, weights), False
+    except GapError:
+        return observe(table, weights, center=True, is_square=False).mean, True
+
+
+def with_batch_means(table: Table, weights: Weights, weightless: tuple[int, ...]) -> Table:
+    """A stream digests all the columns, so the gaps of weightless ones get their batch's mean."""
+    if not (weights.totals.weight and has_gaps(table)):
+        return table
+    fills = np.full(table.shape[1], np.nan)
+    columns = select_columns(table, np.array(weightless))
+    sums, counts = map(to_host, columns.fold(Pass(_observed_sums, form="dense", label="checking")))
+    fills[list(weightless)] = sums / np.maximum(counts, 1)
+    return with_means(table, fills)
+
+
+def _observed_sums(block: Block) -> Parts:
+    xp, rows = block.backend.xp, block.dense()
+    seen = ~xp.isnan(rows)
+    ones = block.row_roots()
+    return ones @ xp.where(seen, rows, 0.0), ones @ xp.astype(seen, xp.float64)
+
+
+def _complete_means(table: Table, weights: Weights) -> Host:
     data = Data(table, weights, True, False)
     if table.stored.fits_float32 and not table.easy_axis:
         # Sums of such numbers in float64 need no shift, which would fill a sparse block.
@@ -86,4 +114,4 @@ def widened(
         masked=layout.masked,
         weightless=weightless,
     )
-    return model._replace(map=map)
+    return model._replace(map=map, gap_model=model.gap_model and model.gap_model.among(kept, mean))

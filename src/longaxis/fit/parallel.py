@@ -8,6 +8,8 @@ large data those are drawn directly, at a cost that does not depend on the rows.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -16,68 +18,85 @@ from longaxis.backends.centring import Centring
 from longaxis.backends.host import host_backend
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Host, Parts
+from longaxis.fit import engine
+from longaxis.fit.gaps.observed import Observed
 from longaxis.matrix.weights import Weights
+from longaxis.model.fitted import Settings
 from longaxis.model.record import Model
 from longaxis.runners.job import Pass
 from longaxis.tables.table import Table
+from longaxis.tables.wrapped import with_means
 
 _DRAWS, _QUANTILE = 100, 0.95
 _ALWAYS_PERMUTED = 2**21
 _SHUFFLED_ROWS = 2000
+_ROUGH = 1e-4
 _NORMAL_ENOUGH = 0.5
 """The excess kurtosis of a correlation between permuted columns."""
 
 
-def thresholds(
-    table: Table, weights: Weights, model: Model, seed: int, observed: Host | None
-) -> Host:
-    """A share of the variance for each of the model's components.
+def thresholds(table: Table, weights: Weights, model: Model, settings: Settings) -> Host:
+    """A share of the variance for each of the model's components."""
+    return _thresholds(table, weights, model, settings, None)
 
-    `observed` is the share of each column that is no gap.
+
+def thresholds_with_gaps(observed: Observed, model: Model, settings: Settings) -> Host:
+    """A fit of each permuted table would be too dear, so the test is made with means in the gaps.
+
+    Each threshold then stands to the model's share as it does to that table's.
     """
-    totals, rng, live = (
-        weights.totals,
-        np.random.default_rng(seed),
-        np.flatnonzero(model.map.spreads),
+    table, weights = observed.table, observed.weights
+    plain = settings._replace(n_components=model.n_components, tol=_ROUGH, whiten=False)
+    tested = engine.fit(with_means(table, observed.mean), weights, plain)[0]
+    found = _thresholds(table, weights, tested, settings, observed)
+    gains = np.divide(
+        model.shares, tested.shares, out=np.ones_like(found), where=tested.map.counted
     )
+    return np.where(model.map.counted, found * gains, found)
+
+
+def choose(model: Model, thresholds: Host) -> Model:
+    """Up to the first that fails. A tie, as with one column, is no evidence."""
+    passes = (model.shares > thresholds * (1 + 1e-6)) & model.map.counted
+    model = model.selected(np.arange(np.append(passes, False).argmin()))
+    return model._replace(report=replace(model.report, thresholds=thresholds))
+
+
+def _thresholds(
+    table: Table, weights: Weights, model: Model, settings: Settings, observed: Observed | None
+) -> Host:
+    if not settings.center:
+        raise ValueError("n_components='parallel' needs center=True: permuting keeps the means.")
+    totals, rng = weights.totals, np.random.default_rng(settings.seed)
+    live = np.flatnonzero(model.map.spreads)
     if not len(live):
         return np.zeros(model.n_components)
-    spreads = model.map.spreads[live] / model.total_deviation
-    if not totals.whole:
-        # Kish's effective size. A fraction of a row cannot be permuted.
-        rows = max(2, round(max(totals.weight, totals.weight**2 / totals.squared_weight)))
-        draws = _normal(rows, len(live), rng)
-    elif totals.weight * table.shape[1] > _ALWAYS_PERMUTED and _is_normal_enough(table, model):
-        draws = _normal(totals.samples, len(live), rng)
+    spreads, chance = model.map.spreads[live] / model.total_deviation, None
+    is_large = totals.weight * table.shape[1] > _ALWAYS_PERMUTED
+    # A fraction of a row cannot be permuted.
+    if not totals.whole or (is_large and _is_normal_enough(table, model)):
+        draws = _normal(max(2, round(totals.effective_rows)), len(live), rng)
+        if observed is not None and observed.covariance is not None:
+            # Columns that have their gaps in the same rows are correlated more by chance.
+            seen = observed.shares[live]
+            chance = np.sqrt(observed.overlaps(live)[:, live] / np.outer(seen, seen))
+            np.fill_diagonal(chance, 1.0)
     else:
-        draws = _permuted(_standard_columns(table, weights, live), rng)
-    # Columns with gaps meet in fewer rows, so chance correlates them more.
-    gains = spreads if observed is None else spreads / np.sqrt(observed[live])
+        draws = _permuted(*_standard_columns(table, weights, live), rng)
     shares, progress = np.zeros((_DRAWS, model.n_components)), table.runner.progress
     progress.start("permutations", _DRAWS)
     for found, columns in zip(shares, draws, strict=False):
-        backend = host_backend()
-        if observed is None and len(columns) > columns.shape[1]:
-            scaled = columns * gains[:, None]
-            gram = backend.cross(scaled, scaled)
-        else:
-            rows_first = columns.T
-            gram = backend.cross(rows_first, rows_first) * gains * gains[:, None]
-            np.fill_diagonal(np.asarray(gram), spreads**2)
-        values = backend.spectrum(gram, 0).values[: len(found)]
+        backend, scaled = host_backend(), columns * spreads[:, None]
+        scaled = scaled if chance is None and len(scaled) > scaled.shape[1] else scaled.T
+        gram = backend.cross(scaled, scaled)
+        values = backend.spectrum(gram if chance is None else gram * chance, 0).values[: len(found)]
         found[: len(values)] = np.maximum(values, 0.0)
         progress.advance(1)
     return np.quantile(shares, _QUANTILE, axis=0)
 
 
-def count_above(model: Model, thresholds: Host) -> int:
-    """Up to the first that fails. A tie, as with one column, is no evidence."""
-    passes = (model.shares > thresholds * (1 + 1e-6)) & model.map.counted
-    return int(np.append(passes, False).argmin())
-
-
-def _standard_columns(table: Table, weights: Weights, live: Host) -> Host:
-    """As rows, each centred and of length 1, with its gaps at 0."""
+def _standard_columns(table: Table, weights: Weights, live: Host) -> tuple[Host, Host]:
+    """As rows, each centred and of length 1, with its gaps at 0. Then where those are."""
     table.runner.require(
         24.0 * max(weights.totals.weight, table.shape[0]) * table.shape[1],
         "Parallel analysis must permute columns with such heavy tails, which",
@@ -87,21 +106,28 @@ def _standard_columns(table: Table, weights: Weights, live: Host) -> Host:
     if weights.roots is not None:
         columns = np.repeat(columns, weights.roots.weights.astype(np.intp), axis=1)
     columns -= np.nanmean(columns, axis=1, keepdims=True)
-    columns[np.isnan(columns)] = 0.0
+    is_gap = np.isnan(columns)
+    columns[is_gap] = 0.0
     columns /= np.maximum(columns.max(axis=1), -columns.min(axis=1))[:, None]
-    return _of_unit_length(columns)
+    return _of_unit_length(columns), is_gap
 
 
-def _permuted(columns: Host, rng: np.random.Generator) -> Iterator[Host]:
-    rows = columns.shape[1]
-    yield rng.permuted(columns, axis=1, out=columns)
-    while True:
-        if rows <= _SHUFFLED_ROWS:
-            rng.permuted(columns, axis=1, out=columns)
-        else:
+def _permuted(columns: Host, is_gap: Host, rng: np.random.Generator) -> Iterator[Host]:
+    """The gaps stay in their rows."""
+    is_short, has_gaps = columns.shape[1] <= _SHUFFLED_ROWS, is_gap.any()
+    places = [np.flatnonzero(~gaps) if gaps.any() else slice(None) for gaps in is_gap]
+    for draw in count():
+        if (is_short or not draw) and not has_gaps:
+            yield rng.permuted(columns, axis=1, out=columns)
+            continue
+        for column, seen in zip(columns, places, strict=True):
+            values = column[seen]
             # Rolling a shuffled column is as random as shuffling it again, and far cheaper.
-            for column, offset in zip(columns, rng.integers(rows, size=len(columns)), strict=True):
-                column[:] = np.roll(column, offset)
+            column[seen] = (
+                rng.permutation(values)
+                if is_short or not draw
+                else np.roll(values, rng.integers(len(values)))
+            )
         yield columns
 
 

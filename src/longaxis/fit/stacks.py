@@ -123,7 +123,9 @@ def _packed(stack: Stack, found: Solutions, goal: Goal) -> Host:
     by_axis = results[fields.axes].reshape(count, width, total)
     by_axis[...] = columns.reshape(width, count, total).transpose(1, 0, 2)
     results[fields.values], results[fields.mean] = found.values, mean.T
-    results[fields.errors] = np.where(found.doubtful, np.nan, found.errors)
+    # Near 0, the results' type rounds by a fixed amount, and that goes for the errors too.
+    least = 2 * float(np.finfo(goal.dtype).smallest_subnormal) * (found.values > 0)
+    results[fields.errors] = np.where(found.doubtful, np.nan, found.errors + least)
     return results.T
 
 

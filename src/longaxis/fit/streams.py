@@ -98,14 +98,20 @@ def flushed(stream: Stream, settings: Settings) -> Stream:
         return _digest(stream._replace(waiting=(), waiting_rows=0), table, weights, settings)
 
 
+@np.errstate(all="ignore")
+def as_one_factor(stream: Stream, settings: Settings, backend: Backend = NUMPY) -> Digest:
+    """One factor for all the rows."""
+    stream = flushed(stream, settings)
+    digests = [*stream.factors[::-1], *([] if stream.gram is None else [stream.gram])]
+    return reduce(lambda a, b: a.merged(b, backend), (d.as_factor(backend) for d in digests))
+
+
 def solve(stream: Stream, layout: Layout, settings: Settings) -> Model:
     """The engine runs on the stream's factor as if it were the data."""
     engine.require_two_rows(stream.totals)
     goal = engine.set_goal(settings, stream.totals, layout, stream.output)
     with _ON_HOST.runner((stream.width, stream.width)) as runner:
-        stream, backend = flushed(stream, settings), runner.backend
-        digests = [*stream.factors[::-1], *([] if stream.gram is None else [stream.gram])]
-        whole = reduce(lambda a, b: a.merged(b, backend), (d.as_factor(backend) for d in digests))
+        whole = as_one_factor(stream, settings, runner.backend)
         columns = Columns(
             whole.mean,
             whole.mean_low,

@@ -6,13 +6,32 @@ import math
 
 import numpy as np
 
-from longaxis.dtypes import EPS, DType, Host
+from longaxis.dtypes import EPS, EPS64, F32, DType, Host
 from longaxis.matrix.weights import Totals
 
 _COMFORTABLE = 1e60
 """Sums of squares within this factor of 1 can be squared again without overflow."""
-_ONLY_ROUNDING = 2.0
+_SPACINGS = 1.25
+"""Values that lie at most one step of their type from the middle one deviate by less than this."""
+_LONG_SUM = 2.0
 """A deviation of this many ε times the mean is what adding up a few hundred shares can leave."""
+_LARGEST_WHOLE = 1e4
+"""Above this, a float32 mean is often whole by chance, so only powers of ten count as round."""
+
+
+def is_rounding(deviation: Host, mean: Host, eps: float | Host) -> Host:
+    """Whether each column is constant up to the rounding of the type that it is stored in."""
+    size = np.abs(mean)
+    is_near = deviation <= _LONG_SUM * eps * size
+    if not is_near.any():
+        return is_near
+    # The spacing above a power of two, for a mean that has fallen just short of one.
+    spacing = eps * np.ldexp(0.5, np.frexp(size * (1 + 2 * eps))[1])
+    # Totals are round numbers. In float64 no data is so coarse, and 16-bit sums run in float32.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        nearest = np.where(size < _LARGEST_WHOLE, np.round(size), 10 ** np.round(np.log10(size)))
+    is_round = (np.abs(size - nearest) <= 2 * _LONG_SUM * eps * size) & (eps <= EPS[F32])
+    return is_near & ((deviation <= _SPACINGS * spacing) | is_round | (eps <= EPS64))
 
 
 class Columns:
@@ -48,7 +67,7 @@ class Columns:
         if scale is True and self.scale is not None:
             # Scaling would blow a column's rounding up into a component. It counts as constant,
             # with a divisor that keeps the same rounding in new rows negligible.
-            flat = (self.deviation <= _ONLY_ROUNDING * stored_eps * np.abs(mean)) & (squares > 0)
+            flat = is_rounding(self.deviation, mean, stored_eps) & (squares > 0)
             self.scale[flat] = np.ldexp(1.0, np.maximum(np.frexp(mean[flat])[1] - 1, 0))
             self.deviation[flat] = 0.0
             self.squares = squares = np.where(flat, 0.0, squares)

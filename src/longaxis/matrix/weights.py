@@ -1,4 +1,4 @@
-"""Row weights. A weight counts repeats of its row."""
+"""Row weights. Whole numbers count repeats. Any others are sampling weights, of any scale."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longaxis.backends.libraries import to_host
-from longaxis.dtypes import F64, Host
+from longaxis.dtypes import EPS, F32, F64, Host, stored_as
 from longaxis.runners.tree import tree_merge
 
 _LARGEST = 1e100
@@ -36,9 +36,15 @@ class Totals(NamedTuple):
 
     @property
     def divisor(self) -> float:
-        """n − 1 for counts, and its unbiased counterpart for weights that are fractions."""
-        unbiased = self.weight - self.squared_weight / self.weight if self.weighted_rows > 1 else 0
-        return max(self.weight - 1, unbiased, 0.0)
+        """n − 1 for repeats, and its unbiased counterpart for sampling weights."""
+        if self.whole:
+            return max(self.weight - 1, 0.0)
+        return max(self.weight * (1 - 1 / self.effective_rows), 0.0) * (self.weighted_rows > 1)
+
+    @property
+    def effective_rows(self) -> float:
+        """The n that sampling errors follow: Kish's effective size for sampling weights."""
+        return self.weight if self.whole else self.weight / self.squared_weight * self.weight
 
     @property
     def samples(self) -> int:
@@ -82,18 +88,30 @@ def read_weights(sample_weight: Any, rows: int) -> Weights:
             f"sample_weight has shape {weights.shape}, but X has {rows} rows. "
             "Give one weight per row."
         )
+    weights = checked_weights(weights, "sample_weight", "row")
     unit = float(weights.max(initial=0))
-    if not (weights.min(initial=0) >= 0 and unit <= _LARGEST):
-        bad = np.flatnonzero(~((weights >= 0) & (weights.astype(F64) <= _LARGEST)))
-        raise ValueError(
-            f"sample_weight must be finite, at most {_LARGEST:g} and not negative, but {bad.size} "
-            f"value(s) are not: the first is {float(weights[bad[0]])}, in row {bad[0]}."
-        )
     if 0 < unit < 1 / _LARGEST:
         raise ValueError(f"Every sample_weight is under {1 / _LARGEST:g}. Scale them up.")
     spans = (weights[start : start + _SPAN].astype(F64) for start in range(0, rows, _SPAN))
     totals = tree_merge(map(_totals, spans), Totals.plus, 2) if rows else Totals()
     return Weights(totals, Roots(weights, unit or 1.0), unit or 1.0)
+
+
+def checked_weights(weights: Host, name: str, line: str) -> Host:
+    """With 0 for those that are negative by rounding alone, as the cosine of 90° can be."""
+    least, most = float(weights.min(initial=0)), float(weights.max(initial=0))
+    if least >= 0 and most <= _LARGEST:
+        return weights
+    # float32's ε in any type, since such weights are often converted after they are computed.
+    eps = max(EPS[F32], stored_as(weights.dtype).eps) if weights.dtype.kind == "f" else 0.0
+    exact = weights.astype(F64)
+    rounding = eps * exact.max(initial=0, where=np.isfinite(exact))
+    if (bad := np.flatnonzero(~((exact >= -rounding) & (exact <= _LARGEST)))).size:
+        raise ValueError(
+            f"{name} must be finite, at most {_LARGEST:g} and not negative, but {bad.size} "
+            f"value(s) are not: the first is {exact[bad[0]]}, in {line} {bad[0]}."
+        )
+    return np.maximum(weights, 0)
 
 
 def _totals(weights: Host) -> Totals:

@@ -5,8 +5,10 @@ scores = ((x − mean) / scale) · axesᵀ · gains
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import array_api_compat as compat
 import numpy as np
 
 from longaxis.accuracy import DEFAULT_TOL
@@ -26,6 +28,7 @@ _FLOAT32_RANGE = 1e12
 _ROUNDINGS = 8
 """A product rounds each term a few times, and the worst row is a few times the typical one."""
 _FEW_ENTRIES = 2**14
+_MATRIX_COPIES, _LEAST_PANEL = 5, 4
 
 
 class AffineMap(NamedTuple):
@@ -179,14 +182,42 @@ def is_few_rows(rows: Any) -> bool:
     return type(rows) is np.ndarray and rows.ndim == 2 and rows.size <= _FEW_ENTRIES
 
 
-def transform(map: AffineMap, table: Table, dtype: DType, gains: Host | None) -> Array:
+def transform(
+    map: AffineMap,
+    table: Table,
+    dtype: DType,
+    gains: Host | None,
+    on_gap: Callable[[Table], None] | None = refuse_gaps,
+) -> Array:
+    count = len(map.axes) if gains is None else gains.shape[-1]
+    panel = max(_LEAST_PANEL, table.runner.spare // (8 * _MATRIX_COPIES * map.width))
+    if count <= panel:
+        return _transform(map, table, dtype, gains, on_gap)
+    # A pass holds several copies of its matrix, so a large one goes in parts.
+    parts = []
+    for chosen in np.split(np.arange(count), range(panel, count, panel)):
+        if gains is not None and gains.ndim == 2:
+            parts.append(_transform(map, table, dtype, gains[:, chosen], on_gap))
+        else:
+            own = None if gains is None else gains[chosen]
+            parts.append(_transform(map.selected(chosen), table, dtype, own, on_gap))
+    return compat.array_namespace(*parts).concat(parts, axis=1)
+
+
+def _transform(
+    map: AffineMap,
+    table: Table,
+    dtype: DType,
+    gains: Host | None,
+    on_gap: Callable[[Table], None] | None,
+) -> Array:
     matrix, (centring, remainder) = map.forward(gains), map.centring(table)
     job = passes.affine(
         matrix, np.einsum("j,jk->k", remainder, matrix) if remainder.any() else None
     )
     operand = map.operand(dtype, divides=gains is not None, table=table)
     job = job._replace(dtype=operand, centring=centring, label="transform")
-    return table.map(job, Output(matrix.shape[1], dtype, refuse_gaps))
+    return table.map(job, Output(matrix.shape[1], dtype, on_gap))
 
 
 def inverse_transform(map: AffineMap, table: Table, dtype: DType, whiten: bool) -> Array:

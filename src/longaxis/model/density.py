@@ -11,6 +11,7 @@ from longaxis.dtypes import EPS, F64, Array, DType, Host
 from longaxis.errors import warn_inaccurate
 from longaxis.model.affine import reciprocal
 from longaxis.model.distances import distances
+from longaxis.model.normal import Normal
 from longaxis.model.record import Model
 from longaxis.tables.table import Table
 
@@ -54,6 +55,21 @@ def log_likelihood(model: Model, table: Table, dtype: DType, output: DType | Non
     )
 
 
+def as_factors(model: Model) -> tuple[Normal, Host]:
+    """The same distribution for rows with gaps, and the sign of each factor's square."""
+    # Filling gaps does not depend on how small a noise is that is too small to measure.
+    map, (deviations, noise) = model.map, floored(model._replace(tail_doubt=0.0))
+    if model.n_components >= model.dimensions:
+        noise = float(deviations.min())
+    # After an edit, a component can have less variance than the noise.
+    excess = (deviations / noise - 1) * (deviations / noise + 1)
+    factors = map.exact_axes * np.sqrt(np.abs(excess))[:, None]
+    noises = noise * map.divisors
+    noises[list(map.left_out)] = 0.0
+    signs = np.where(excess < 0, -1.0, 1.0) if len(excess) else np.ones(1)
+    return Normal.of_factors(map.mean + map.mean_low, noises, factors), signs
+
+
 def noise_deviation(model: Model) -> float:
     warn_if_tail_is_in_doubt(model)
     return model.noise_deviation
@@ -63,8 +79,9 @@ def warn_if_tail_is_in_doubt(model: Model) -> None:
     """Here and not in the fit, since a program that only transforms does not depend on it."""
     if model.tail_doubt > DERIVED_TOL * model.tail_share:
         warn_inaccurate(
-            "The variance outside the components is too small for the route that ran to measure, "
-            "and this result depends on it. Fit all the rows at once with svd_solver='auto'."
+            "This result may be more than 1% off. It depends on the variance outside the "
+            "components, which is too small for the solver that ran to measure. Fit all the rows "
+            "at once with svd_solver='auto'."
         )
 
 

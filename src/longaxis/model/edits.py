@@ -100,7 +100,7 @@ def variance_count(model: Model | None, edits: Edits) -> int | None:
     axes, variances = edits.get(AXES), _variances(model, edits)
     if model is None or axes is None or (axes.ndim, variances.ndim) != (2, 1):
         return None
-    rows = _fitted_rows(axes, model.map.axes) if len(axes) < len(variances) else None
+    rows = fitted_rows(axes, model.map.axes) if len(axes) < len(variances) else None
     if rows is None:
         return None
     is_in_order = np.array_equal(rows, np.arange(len(rows)))
@@ -120,7 +120,7 @@ def _with_axes(model: Model | None, axes: Host | None) -> tuple[AffineMap, Model
     zeros, empty = np.zeros(axes.shape[1]), np.empty(0)
     if model is None:
         return AffineMap(axes, None, zeros, zeros, None, empty, empty > 0, zeros), None
-    if (rows := _fitted_rows(axes, model.map.axes)) is not None:
+    if (rows := fitted_rows(axes, model.map.axes)) is not None:
         chosen = model.selected(rows)
         map = chosen.map
         signs = np.where((map.axes == axes).all(axis=1), 1, -1).astype(map.dtype)[:, None]
@@ -156,7 +156,7 @@ def _floats(name: str, value: Host) -> Host:
     return value.astype(F32 if value.dtype.kind == "f" and value.itemsize <= 4 else F64)
 
 
-def _fitted_rows(axes: Host, fitted: Host) -> Host | None:
+def fitted_rows(axes: Host, fitted: Host) -> Host | None:
     """Which fitted axis each row is, up to its sign. None if any is not one, or is there twice."""
     if axes.shape[1] != fitted.shape[1] or axes.dtype.kind not in "iuf":
         return None

@@ -1,4 +1,4 @@
-"""The migration of a fit from format 2, whose report did not name the kernels that ran."""
+"""The migration of a fit from format 2, which named no kernels and had no model for gaps."""
 
 from __future__ import annotations
 
@@ -9,7 +9,5 @@ def migrate(saved: Any) -> Any:
     """The same fit with the keys of format 3."""
     if saved["model"] is None:
         return saved
-    return {
-        **saved,
-        "model": {**saved["model"], "report": {**saved["model"]["report"], "kernels": None}},
-    }
+    report = {**saved["model"]["report"], "kernels": None}
+    return {**saved, "model": {**saved["model"], "report": report, "gap_model": None}}

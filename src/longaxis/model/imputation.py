@@ -1,4 +1,4 @@
-"""Applying a model to rows with gaps, under the distribution that `score` uses."""
+"""Applying a model to rows with gaps."""
 
 from __future__ import annotations
 
@@ -9,91 +9,91 @@ from typing import Any, cast
 import numpy as np
 
 from longaxis.backends.blocks import Block
-from longaxis.backends.centring import Centring
-from longaxis.backends.gaps import Covariance, complete
-from longaxis.dtypes import F64, Array, DType
+from longaxis.backends.gaps import by_factors, by_precision
+from longaxis.dtypes import F64, Array, DType, Host
 from longaxis.model import density
-from longaxis.model.normal import WIDEST_SQUARE, Normal
+from longaxis.model.normal import Normal
 from longaxis.model.record import Model
 from longaxis.runners.job import Output, Pass
 from longaxis.tables.gaps import refuse_infinity
 from longaxis.tables.table import Table
+from longaxis.tables.wrapped import WrappedTable
 
 
-class FilledTable:
-    """A table whose maps see each gap as its conditional mean. In all else it is that table."""
+class FilledTable(WrappedTable):
+    """Its maps see each gap as its mean under a distribution, given the rest of its row."""
 
-    def __init__(self, table: Table, model: Model) -> None:
-        self.table, self.normal = table, _normal(model)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.table, name)
-
-    def __enter__(self) -> FilledTable:
-        self.table.__enter__()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.table.__exit__(*error)
+    def __init__(self, table: Table, normal: Normal) -> None:
+        self.table, self.normal = table, normal
 
     def map(self, job: Pass, output: Output) -> Array:
-        task = partial(
-            _fill_and_go_on, job=job._replace(operands=()), centring=self.normal.centring
-        )
-        filling = self.job(task, self.normal.mean, self.normal.noise, *job.operands)
+        normal, width = self.normal, len(self.normal.mean)
+        # A column that does not vary reads a column of zeros after the others.
+        places = np.full(width, len(normal.varying))
+        places[normal.varying] = np.arange(len(normal.varying))
+        task = partial(_fill_and_go_on, job=job._replace(operands=()), normal=_bare(normal))
+        filling = normal.job(self.table, partial(task, places=places), *job.operands)
         # The blocks come raw, so that what was observed keeps its bits.
-        filling = filling._replace(centring=Centring(), label=job.label)
-        return self.table.map(filling, output._replace(on_gap=refuse_infinity))
-
-    def job(self, task: Any, *operands: Array | None) -> Pass:
-        rows, width = self.table.shape
-        is_square = width <= min(rows, WIDEST_SQUARE) and 256 * width**2 <= self.runner.budget
-        return self.normal.job(self.table, task, *operands, is_square=is_square)
+        return self.table.map(
+            filling._replace(label=job.label), output._replace(on_gap=refuse_infinity)
+        )
 
 
-def filled(table: Table, model: Model) -> Table:
-    return cast(Table, FilledTable(table, model))
+def filled(table: Table, normal: Normal) -> Table:
+    return cast(Table, FilledTable(table, normal))
 
 
-def impute(table: Table) -> Array:
+def impute(table: Table, empty: tuple[int, ...]) -> Array:
+    """The gaps of the `empty` columns, of which the fit saw no value, stay NaN."""
+    if isinstance(table, FilledTable):
+        mean = table.normal.mean.copy()
+        mean[list(empty)] = np.nan
+        table = filled(table.table, table.normal._replace(mean=mean))
     job = Pass(_copy, form="dense", label="impute")
     return table.map(job, Output(table.layout.width, table.stored.output, refuse_infinity))
 
 
 def log_likelihood(model: Model, table: Table, dtype: DType, output: DType | None = None) -> Array:
-    """Of the entries that were observed."""
+    """Of the entries that were observed, under probabilistic PCA."""
     if not isinstance(table, FilledTable):
         return density.log_likelihood(model, table, dtype, output)
     density.warn_if_tail_is_in_doubt(model)
-    noise = table.normal.noise
-    log_volumes = (np.log(np.where(noise > 0, noise, 1.0)) + math.log(2 * math.pi) / 2) * (
-        noise > 0
-    )
-    job = table.job(_log_likelihood, log_volumes)._replace(label="distances")
+    normal, signs = density.as_factors(model)
+    log_volumes = np.log(normal.unit[normal.varying]) + math.log(2 * math.pi) / 2
+    task = partial(_log_likelihood, normal=_bare(normal))
+    job = normal.job(table.table, task, signs, log_volumes)._replace(label="distances")
     return table.table.map(job, Output(1, output or dtype, refuse_infinity))[:, 0]
 
 
-def _normal(model: Model) -> Normal:
-    # Filling gaps does not depend on how small a noise is that is too small to measure.
-    map, (deviations, noise) = model.map, density.floored(model._replace(tail_doubt=0.0))
-    if model.n_components >= model.dimensions:
-        noise = float(deviations.min())
-    # After an edit, a component can have less variance than the noise.
-    excess = (deviations / noise - 1) * (deviations / noise + 1)
-    factors = map.exact_axes * np.sqrt(np.abs(excess))[:, None]
-    noises = noise * map.divisors
-    noises[list(map.left_out)] = 0.0
-    return Normal.of(map.mean + map.mean_low, noises, factors, np.where(excess < 0, -1.0, 1.0))
+def _bare(normal: Normal) -> Normal:
+    """Without its matrix, which reaches a task as an operand."""
+    return Normal(normal.mean, normal.unit)
+
+
+def _standardised(block: Block, normal: Normal) -> Block:
+    backend, rows = block.backend, block.dense()
+    if not normal.unit.all():
+        rows = backend.xp.take(rows, backend.asarray(normal.varying), axis=1)
+    return backend.block(rows, normal.centring, F64)
 
 
 def _fill_and_go_on(
-    block: Block, out: Array, *operands: Any, job: Pass, centring: Centring, cells: int
+    block: Block, out: Array, *operands: Any, job: Pass, normal: Normal, places: Host, cells: int
 ) -> Any:
-    backend, rows, (mean, noise, *later) = block.backend, block.dense(), operands[4:]
-    means = complete(backend.block(rows, centring, F64), Covariance(*operands[:4]), cells).rows
-    means *= noise
-    means += mean
-    rows = backend.xp.where(backend.xp.isnan(rows), means, rows)
+    backend, xp, rows = block.backend, block.backend.xp, block.dense()
+    precision, factors, *later = operands
+    if not normal.unit.any():
+        means = backend.zeros((rows.shape[0], 0))
+    elif precision is None:
+        means = by_factors(_standardised(block, normal), factors, cells)[0]
+    else:
+        means = by_precision(_standardised(block, normal), precision, cells).rows
+    if not normal.unit.all():
+        padded = xp.concat([means, backend.zeros((rows.shape[0], 1))], axis=1)
+        means = xp.take(padded, backend.asarray(places), axis=1)
+    means *= backend.asarray(normal.unit)
+    means += backend.asarray(normal.mean)
+    rows = xp.where(xp.isnan(rows), means, rows)
     return job.task(backend.block(rows, job.centring, F64), out, *later)
 
 
@@ -104,10 +104,10 @@ def _copy(block: Block, out: Array) -> Any:
     return xp.sum(rows)
 
 
-def _log_likelihood(block: Block, out: Array, *operands: Any, cells: int) -> None:
-    backend, xp, normal = block.backend, block.backend.xp, Covariance(*operands[:4])
-    rows, _, log_determinants, squares, _, _ = complete(block, normal, cells)
-    if squares is None:
-        squares = xp.sum(backend.matmul(rows, operands[2]) * rows, axis=1)
-    log_volumes = xp.astype(~xp.isnan(block.dense()), xp.float64) @ operands[4]
-    out[:, 0] = xp.astype((squares + log_determinants) * -0.5 - log_volumes, out.dtype)
+def _log_likelihood(block: Block, out: Array, *operands: Any, normal: Normal, cells: int) -> None:
+    backend, xp, block = block.backend, block.backend.xp, _standardised(block, normal)
+    _, factors, signs, log_volumes = operands
+    rows, scores, log_determinants = by_factors(block, factors, cells, signs)
+    squares = backend.row_squares(rows - backend.matmul(scores, factors)) + scores * scores @ signs
+    volumes = xp.astype(~xp.isnan(block.dense()), xp.float64) @ log_volumes
+    out[:, 0] = xp.astype((squares + log_determinants) * -0.5 - volumes, out.dtype)

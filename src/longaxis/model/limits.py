@@ -1,4 +1,4 @@
-"""Limits for monitoring new rows."""
+"""Limits for monitoring rows."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 from scipy import special
 
+from longaxis.accuracy import DERIVED_TOL
 from longaxis.dtypes import EPS, F64
 from longaxis.model.density import warn_if_tail_is_in_doubt
 from longaxis.model.fitted import Settings
+from longaxis.model.fitted_limit import fitted_limit
 from longaxis.model.record import Model
 from longaxis.model.residual_limit import residual_limit
 
 
 class ControlLimits(NamedTuple):
-    """The distances that a share `alpha` of new, normal rows exceeds.
+    """The distances that a share `alpha` of normal rows exceeds.
 
     Attributes
     ----------
@@ -34,14 +36,30 @@ class ControlLimits(NamedTuple):
     reconstruction_error: float
 
 
-def control_limits(model: Model, settings: Settings, alpha: float) -> ControlLimits:
+def control_limits(
+    model: Model, settings: Settings, alpha: float, *, fitted: bool
+) -> ControlLimits:
+    """For the rows of the fit if `fitted`, and else for new ones."""
     if not 0 < alpha < 1:
         raise ValueError(f"alpha is a false-alarm rate between 0 and 1, such as 0.01, not {alpha}.")
-    totals = model.totals
-    # Kish's effective size, for weights that are not counts.
-    rows = max(totals.weight, totals.weight**2 / totals.squared_weight)
+    rows = model.totals.effective_rows
     rank = int(model.map.counted.sum())
-    return ControlLimits(_hotelling(rank, rows, alpha), _residual(model, settings, rows, alpha))
+    hotelling = (
+        _fitted_hotelling(rank, rows, settings.center, alpha)
+        if fitted
+        else _hotelling(rank, rows, alpha)
+    )
+    return ControlLimits(hotelling, _residual(model, settings, rows, alpha, fitted))
+
+
+def _fitted_hotelling(rank: int, rows: float, center: bool, alpha: float) -> float:
+    """(n − 1) m / n · Beta(k / 2, (m − k) / 2), where m is n, less one for centring."""
+    freedom = rows - center
+    most = (rows - 1) * freedom / rows
+    if rank >= freedom:
+        # Every row has that distance, so none may be flagged for its rounding.
+        return most * (1 + DERIVED_TOL)
+    return float(most * special.betainccinv(rank / 2, (freedom - rank) / 2, alpha)) if rank else 0.0
 
 
 def _hotelling(rank: int, rows: float, alpha: float) -> float:
@@ -52,14 +70,17 @@ def _hotelling(rank: int, rows: float, alpha: float) -> float:
     return float(rank * (rows**2 - 1) / (rows * (rows - rank)) * quantile)
 
 
-def _residual(model: Model, settings: Settings, rows: float, alpha: float) -> float:
+def _residual(model: Model, settings: Settings, rows: float, alpha: float, fitted: bool) -> float:
     warn_if_tail_is_in_doubt(model)
     map, totals, total = model.map, model.totals, model.total_deviation
     kept, left_out = model.shares[map.counted], model.dimensions - model.n_components
     tail = (model.tail_shares, model.tail_multiplicities)
-    share = residual_limit(kept, *tail, rows, settings.center, alpha, scaled=settings.scale is True)
-    if not settings.center:
-        share *= totals.divisor / totals.weight
+    if fitted:
+        share = fitted_limit(*tail, rows - settings.center, alpha) * (rows - 1) / rows
+    else:
+        is_scaled = settings.scale is True
+        share = residual_limit(kept, *tail, rows, settings.center, alpha, scaled=is_scaled)
+        share *= 1.0 if settings.center else totals.divisor / totals.weight
     # What rounding alone can reach: that of the input, and that of computing a residual.
     stored = (
         max(0, min(left_out, totals.samples)) * (model.noise_floor / total) ** 2 if total else 0.0

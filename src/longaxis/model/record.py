@@ -10,6 +10,7 @@ import numpy as np
 from longaxis.dtypes import Host
 from longaxis.matrix.weights import Totals
 from longaxis.model.affine import AffineMap
+from longaxis.model.normal import Normal
 from longaxis.model.report import Report
 
 
@@ -30,6 +31,8 @@ class Model(NamedTuple):
     """The noise level of a typical direction that was left out."""
     totals: Totals
     report: Report
+    gap_model: Normal | None = None
+    """The distribution that fills gaps, from a fit with missing="impute"."""
 
     @property
     def n_components(self) -> int:

@@ -60,7 +60,10 @@ def _varimax(loadings: Host) -> Host:
         turn, largest_angle = _sweep(loadings, turn)
         if largest_angle < _SETTLED:
             return turn
-    warn_inaccurate("The rotation has not settled. Rotate fewer components.")
+    warn_inaccurate(
+        "The rotation has not settled, so its loadings may not be the simplest ones. "
+        "Rotate fewer components."
+    )
     return turn
 
 

@@ -18,6 +18,7 @@ from longaxis.matrix.weights import Totals
 from longaxis.model.affine import AffineMap
 from longaxis.model.edits import EDITABLE
 from longaxis.model.fitted import Fitted, Settings, Stream
+from longaxis.model.normal import Normal
 from longaxis.model.record import Model
 from longaxis.model.report import Report
 from longaxis.tables.layout import Layout
@@ -25,7 +26,8 @@ from longaxis.tables.layout import Layout
 FORMAT_VERSION = 3
 
 type Sizes = dict[str, int]
-"""The lengths that must agree across arrays: d columns, k components, t shares in the tail."""
+"""The lengths that must agree across arrays: d columns, v of them that vary, k components, and t
+shares in the tail."""
 
 
 class _Kind(NamedTuple):
@@ -180,6 +182,13 @@ _REPORT = _record(
     thresholds=("thresholds", _optional(_array("*"))),
     kernels=("kernels", _optional(_TEXT)),
 )
+_NORMAL = _record(
+    Normal,
+    mean=("mean", _array("d", signed=True)),
+    unit=("unit", _array("d")),
+    precision=("precision", _optional(_array("v", "v", signed=True))),
+    factors=("factors", _optional(_array("*", "v", signed=True))),
+)
 _MODEL = _record(
     Model,
     map=("map", _MAP),
@@ -192,6 +201,7 @@ _MODEL = _record(
     tail_noise=("tail_noise", _AMOUNT),
     totals=("totals", _TOTALS),
     report=("report", _REPORT),
+    gap_model=("gap_model", _optional(_NORMAL)),
 )
 
 
@@ -261,8 +271,12 @@ def dump(fitted: Fitted) -> dict[str, Any]:
 
 def load(saved: Any, waiting: Any = None) -> Fitted:
     """`waiting` holds the rows that format 1 saved undigested."""
-    fitted: Fitted = _FITTED.load(saved, {})
+    sizes: Sizes = {}
+    fitted: Fitted = _FITTED.load(saved, sizes)
     layout, _, model, stream = fitted
+    if model and (normal := model.gap_model):
+        _expect((normal.precision is None) != (normal.factors is None), "a precision or factors")
+        _expect(sizes["v"] == len(normal.varying), "a unit for each column that varies")
     _expect(model or stream, "a model or a stream")
     _expect(layout.labels or layout.labelling == "positions", "labels for the columns")
     _expect(model is None or model.map.mean.dtype == model.map.dtype, "one type of results")

@@ -52,7 +52,7 @@ def scree(pca: PCA | Rotation, ax: Axes | None = None, *, top: int | None = None
     >>> plot.scree(PCA().fit(X)).get_xlabel()
     'Component'
     """
-    _, model, factors, rotation = inputs.subject_of(pca)
+    _, model, factors, rotation = inputs.subject_of(pca, draws_thresholds=True)
     shares, kept = factors.shares, model.n_components
     thresholds = None if rotation else model.report.thresholds
     if thresholds is not None:

@@ -20,6 +20,7 @@ from longaxis.model.record import Model
 from longaxis.model.summary import variable_names
 from longaxis.runners.job import Output
 from longaxis.tables.gaps import refuse_gaps
+from longaxis.tables.labelling import row_index
 
 
 class Subject(NamedTuple):
@@ -38,7 +39,7 @@ class Subject(NamedTuple):
         return to_host(self.pca._scores(X, map, map.whitening() if whiten else None)).astype(F64)
 
 
-def subject_of(pca: Any) -> Subject:
+def subject_of(pca: Any, *, draws_thresholds: bool = False) -> Subject:
     if isinstance(pca, Rotation):
         return Subject(pca._pca, pca._pca._model("The plot"), pca._factors(), pca)
     if not isinstance(pca, PCA):
@@ -48,9 +49,9 @@ def subject_of(pca: Any) -> Subject:
             f"{kind.__module__}.{kind.__name__}. "
             "From a pipeline, pass its PCA step and the data as that step sees it."
         )
-    if not pca.n_components_:
-        raise ValueError("The model has no components to plot. Fit with n_components above 0.")
     model = pca._model("The plot")
+    if not (model.n_components or (draws_thresholds and model.report.thresholds is not None)):
+        raise ValueError("The model has no components to plot. Fit with n_components above 0.")
     return Subject(pca, model, Factors.principal(model), None)
 
 
@@ -58,7 +59,7 @@ def read_row_names(X: Any, row_names: Any, rows: int) -> Sequence[Any] | None:
     if row_names is None or row_names is False:
         return None
     if row_names is True:
-        return X.index if hasattr(X, "iloc") else range(rows)
+        return range(rows) if (index := row_index(X)) is None else index
     if np.ndim(row_names) != 1 or len(row_names) != rows:
         raise ValueError(f"row_names must be True, or a list of {rows} names: one for each row.")
     return list(row_names)
@@ -114,6 +115,6 @@ def columns_of(pca: Base, X: Any, columns: list[int]) -> Host:
     """As a product with unit vectors, which every kind of input supports without a dense copy."""
     picker = np.zeros((pca._layout.width, len(columns)))
     picker[columns, range(len(columns))] = 1
-    with pca._open_like_fit(X, pca._resources(), len(columns)) as table:
+    with pca._open_for(pca._edited().map, X) as table:
         job = passes.affine(picker)._replace(label="reading")
         return to_host(table.map(job, Output(len(columns), F64, refuse_gaps)))

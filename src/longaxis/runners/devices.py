@@ -27,13 +27,17 @@ _PAYS_FLOPS = 2e11
 
 def device_name(device: Any) -> str | None:
     """A device as text that any process can read, or None for one of another array library."""
-    if isinstance(device, str):
-        if not _NAME.fullmatch(device):
-            raise ValueError(
-                f"device must be None, 'cpu', 'cuda', 'cuda:N', 'auto' or an array library's "
-                f"device object, not {device!r}."
-            )
-        return device
+    # Array libraries share no class for their devices, and a type or an array is easily passed.
+    is_name = isinstance(device, str)
+    if not (_NAME.fullmatch(device) if is_name else "device" in type(device).__name__.lower()):
+        raise ValueError(
+            f"device must be None, 'cpu', 'cuda', 'cuda:N', 'auto' or an array library's device "
+            f"object, not {device!r:.80}."
+            + " For the type of the results, use dtype."
+            * ("float" in f"{device!r:.30}")
+        )
+    if is_name:
+        return str(device)
     if is_cpu(device):
         return "cpu"
     card = cuda_index(device)
@@ -80,6 +84,7 @@ def _choose_backend(device: Any, array: Any, flops_per_entry: float, entries: fl
 def origin_of(device: Any) -> Origin:
     """Where the attributes of a model lie after `to(device)`."""
     if not isinstance(device, str) and device is not None:
+        device_name(device)
         xp = _library_of(device)
         if not compat.is_cupy_namespace(xp):
             return Origin(xp, device)

@@ -196,12 +196,17 @@ class Runner:
         work: Callable[[Iterable[tuple[slice, Block, list[Any]]]], T],
     ) -> list[T]:
         backend = self.backend
-        operands = [o if o is None else backend.operand(o, job.dtype) for o in job.operands]
+        # Kernels copy an operand into a layout of their own, for which a large one leaves no room.
+        nbytes = sum(o.nbytes for o in job.operands if isinstance(o, np.ndarray))
+        is_cramped = backend.on_host and _COPIES * nbytes > self.spare
+        place = NUMPY if is_cramped else backend
+        operands = [o if o is None else place.operand(o, job.dtype) for o in job.operands]
 
         def blocks(spans: Sequence[slice]) -> Iterator[tuple[slice, Block, list[Any]]]:
             for span in spans:
                 self.checkpoint()
                 block = table.block(job, span)
+                block = block.unfused(NUMPY) if is_cramped else block
                 beside = (
                     [] if job.beside is None else [backend.asarray(job.beside[span, :], job.dtype)]
                 )

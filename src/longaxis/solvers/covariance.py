@@ -14,6 +14,7 @@ from longaxis.backends.base import Spectrum
 from longaxis.dtypes import EPS64, F64
 from longaxis.matrix.matrix import Gram, Matrix
 from longaxis.precisions.floats import FLOAT32, FLOAT64
+from longaxis.solvers import distances
 from longaxis.solvers.iteration import ALWAYS_DIRECT, Forecast, iterate
 from longaxis.solvers.solution import Solution, Tail, conclude
 from longaxis.solvers.step import Problem, Stage, Step
@@ -70,6 +71,10 @@ class Covariance(Step):
         solution = self._decompose(
             gram, slowness, rival is None or gram.precision.accumulator == F64
         )
+        if rival is not None and gram.precision.accumulator != F64 and solution.accepted:
+            is_dither = gram.rounding.is_dither
+            kept = distances.survive_rounding(solution, self.problem.goal, is_dither=is_dither)
+            solution = solution._replace(keeps_distances=kept)
         return solution._replace(
             solver=self.names[0],
             description=f"Gram matrix in {gram.precision.name}{solution.description}",

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from longaxis import accuracy
-from longaxis.accuracy import DEFAULT_TOL, DERIVED_TOL, Goal
+from longaxis.accuracy import DERIVED_TOL, Goal
 from longaxis.dtypes import F32, TINY, Host
 from longaxis.matrix.matrix import Gram
 from longaxis.precisions.floats import FLOAT32
 from longaxis.precisions.precision import Precision
+from longaxis.solvers import distances
 from longaxis.solvers.lanczos import Lanczos, Ritz
 from longaxis.solvers.quadrature import quadrature
 from longaxis.solvers.solution import Solution, Tail, conclude
@@ -39,10 +40,6 @@ _BEYOND_HOPE = 1.15
 """Once the values have settled, what they allow can still rise by this factor."""
 _OVERSTATED = 64
 """The estimate of a product's rounding is about this many times the usual one."""
-_NEAR_TIE = 0.02
-"""The contract covers T² if the variances on the two sides of the cut differ by this share."""
-_LEAST_DISTANCE = 1e-3
-"""The contract judges a row's T² against at least a millionth of the mean: this is its root."""
 
 
 def largest_basis(count: int, panel: int) -> int:
@@ -96,7 +93,7 @@ class _Target(NamedTuple):
     enough: Host
     rounding: Host
     for_distances: Host | float = math.inf
-    """See `residuals_for_distances`."""
+    """See `distances.allowed_residuals`."""
 
     def distance(self, ritz: Ritz) -> float:
         """The residuals over what would do."""
@@ -230,7 +227,9 @@ def _assess(
     settled = (_needs(ritz, count) <= np.maximum(squares[:count] / 4, errors[:count])).all()
     hopeless = settled and known > count and (is_rough or not solution.tail_is_clear)
     target = _Target(
-        enough_residuals(solution, goal), errors[:count], residuals_for_distances(solution, goal)
+        enough_residuals(solution, goal),
+        errors[:count],
+        distances.allowed_residuals(solution, goal),
     )
     return solution, target, bool(hopeless)
 
@@ -241,23 +240,6 @@ def enough_residuals(solution: Solution, goal: Goal) -> Host:
     leak = max(DERIVED_TOL, goal.tol) / 8 * math.sqrt(solution.tail.total) + solution.tail_noise
     most = np.minimum(solution.allowed, LOOSEST * values)
     return (most if goal.tail_tol >= 1 else np.minimum(most, leak)) * values
-
-
-def residuals_for_distances(solution: Solution, goal: Goal) -> Host | float:
-    """The residuals under which every row's T² keeps its 1%.
-
-    A residual r tilts axis i by up to r / (λᵢ − λₖ₊₁) towards the first axis that is left out. That
-    moves a row's whitened score by about the tilt times σₖ₊₁ / σᵢ, which must be small beside the
-    row's own distance from the mean. Among n rows in k dimensions, the least is about n^(−1/k).
-    """
-    count = solution.n_components
-    if goal.tail_tol >= 1 or count == len(solution.values) or not solution.values[count]:
-        return math.inf
-    values, first_left_out = solution.values[:count], solution.values[count]
-    gaps = np.maximum(values**2 - first_left_out**2, _NEAR_TIE * values**2)
-    nearest = max(solution.view.data.table.shape[0] ** (-1 / count), _LEAST_DISTANCE)
-    loosened = max(1.0, goal.tol / DEFAULT_TOL[F32])
-    return DERIVED_TOL * loosened * nearest * gaps * values / first_left_out
 
 
 def rough_tail(

@@ -63,6 +63,8 @@ class Solution(NamedTuple):
     passes: int = 0
     precision: Precision = FLOAT64
     gave_up: bool = False
+    keeps_distances: bool = True
+    """Whether the rounding leaves every row its T²."""
     gram: Gram | None = None
     """The Gram matrix that it came from, for a step that repairs it."""
     squared_errors: Host | None = None
@@ -75,7 +77,8 @@ class Solution(NamedTuple):
 
     @property
     def accepted(self) -> bool:
-        return self.excess <= 1 and self.rank_is_clear and self.tail_is_clear and not self.gave_up
+        is_clear = self.rank_is_clear and self.tail_is_clear and self.keeps_distances
+        return self.excess <= 1 and is_clear and not self.gave_up
 
     @property
     def verdict(self) -> str:
@@ -85,7 +88,9 @@ class Solution(NamedTuple):
             return f"estimate {self.excess:.2g} times too large"
         if not self.rank_is_clear:
             return "cannot measure the smallest components"
-        return "meets the contract" if self.tail_is_clear else "cannot measure what is left out"
+        if not self.tail_is_clear:
+            return "cannot measure what is left out"
+        return "meets the contract" if self.keeps_distances else "too rough for some rows' T²"
 
 
 def conclude(

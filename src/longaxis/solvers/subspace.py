@@ -13,10 +13,10 @@ from longaxis.backends.factorisations import orthonormalise, random_panel
 from longaxis.dtypes import Array, Host
 from longaxis.matrix.matrix import Matrix, View
 from longaxis.precisions.floats import FLOAT64
+from longaxis.solvers import distances
 from longaxis.solvers.iteration import (
     ALWAYS_DIRECT,
     enough_residuals,
-    residuals_for_distances,
     rough_tail,
     unconverged,
 )
@@ -140,7 +140,7 @@ class Subspace(Step):
         )
         enough = np.minimum(
             np.maximum(enough_residuals(solution, goal), rounding),
-            np.maximum(residuals_for_distances(solution, goal), rounding / 4),
+            np.maximum(distances.allowed_residuals(solution, goal), rounding / 4),
         )
         is_small = residuals[: solution.n_components] <= enough
         return solution.excess <= 1 and solution.rank_is_clear and bool(is_small.all())

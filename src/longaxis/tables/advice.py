@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import array_api_compat as compat
+import numpy as np
 
 _MOST_FIELDS = 8
 """A longer list of arrays is a list of rows or of batches, and not one batch with its labels."""
+_READERS = {
+    ".csv": "pandas.read_csv(X)",
+    ".npy": "numpy.load(X, mmap_mode='r')",
+    ".npz": "numpy.load(X)[name]",
+    ".parquet": "pandas.read_parquet(X)",
+    ".h5": "h5py.File(X)[name]",
+    ".h5ad": "anndata.read_h5ad(X, backed='r').X",
+    ".nc": "xarray.open_dataarray(X)",
+    ".zarr": "zarr.open(X)",
+}
 _AGAIN = "Make the iterator anew first, since one batch has been taken from it."
 
 
@@ -74,6 +87,15 @@ def _reshapings(data: Any, shape: tuple[int, ...]) -> tuple[str, str]:
 
 def check_collection(data: Any) -> None:
     """Refuse what holds a matrix among other things, before NumPy walks through all of it."""
+    if isinstance(data, str | os.PathLike):
+        raise TypeError(
+            f"X is a path or other text ({os.fspath(data)!r:.80}), and not the data. Open the file "
+            f"first, as in `{_READERS.get(Path(data).suffix.lower(), _READERS['.csv'])}`."
+        )
+    if fields := _fields_of(data):
+        raise TypeError(
+            f"X is one column of records. Make a column of each field: pass `{fields}`."
+        )
     if hasattr(data, "obs_names") and hasattr(data, "var_names"):
         raise TypeError(
             f"X is an annotated matrix ({type(data).__name__}). Pass `X.X`, or one of its layers. "
@@ -95,6 +117,20 @@ def check_collection(data: Any) -> None:
             "X holds samples with their labels, such as (x, y). "
             "Pass `numpy.stack([X[i][0] for i in range(len(X))])`."
         )
+
+
+def _fields_of(column: Any) -> str | None:
+    """The code that spreads a column of structs, or None for anything else."""
+    kind = column.dtype if hasattr(column, "dtype") else getattr(column, "type", None)
+    if getattr(kind, "names", None) and isinstance(column, np.ndarray):
+        return "numpy.lib.recfunctions.structured_to_unstructured(X)"
+    if not type(getattr(kind, "pyarrow_dtype", kind)).__name__.startswith("Struct"):
+        return None
+    if hasattr(column, "iloc"):
+        return "X.struct.explode()"
+    return (
+        "X.struct.unnest()" if hasattr(column, "struct") else "pyarrow.Table.from_struct_array(X)"
+    )
 
 
 def check_batch(batch: Any) -> None:

@@ -52,10 +52,10 @@ class DaskTable(Table):
         opener = partial(intake.open_table, request=on_worker)
         runner = DaskRunner(host_backend(), resources, array, opener)
         super().__init__(runner, stored_as(array.dtype), width)
-        self._array, self._sparse, self.device = array, is_sparse(meta), name
+        self._array, self.is_sparse, self.device = array, is_sparse(meta), name
         # The driver's backend says nothing of the workers'.
         self.has_integer_products = False
-        self.thin_rounding = SparseTable.thin_rounding if self._sparse else 1.0
+        self.thin_rounding = SparseTable.thin_rounding if self.is_sparse else 1.0
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -65,21 +65,21 @@ class DaskTable(Table):
 
     @property
     def entries(self) -> float:
-        return super().entries * self._first[1] if self._sparse else super().entries
+        return super().entries * self._first[1] if self.is_sparse else super().entries
 
     def costs(self, axis: int) -> Costs:
         dense, rates = super().costs(axis), self.backend.rates
-        if not self._sparse:
+        if not self.is_sparse:
             return dense
         return dense._replace(
             vector=self.entries * 4 * rates.sparse, gram=dense.gram / self._first[1]
         )
 
     def sums_float32(self, form: Form, axis: int) -> bool:
-        return not self._sparse
+        return not self.is_sparse
 
     def shifted_columns(self, offsets: Host, typical: float, largest: float) -> Host | bool:
-        return offsets > NEARLY_FULL if self._sparse else True
+        return offsets > NEARLY_FULL if self.is_sparse else True
 
     def sample(self) -> Sample | None:
         return self._first[0] if self.shape[0] > self.shape[1] else None

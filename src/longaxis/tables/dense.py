@@ -19,7 +19,7 @@ _CHEAP_FETCH = 50.0
 
 
 def open_numpy(data: Any, request: Request) -> Table | None:
-    if type(data) is not np.ndarray or data.dtype == object:
+    if type(data) is not np.ndarray or data.dtype == object or data.dtype.names:
         return None
     stored = stored_as(data.dtype)
     array = data.view(np.int16) if stored.name == "bfloat16" else data

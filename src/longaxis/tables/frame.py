@@ -167,6 +167,12 @@ def _column(series: Any, label: Any, takes_gaps: bool) -> Host:
         raise ValueError(
             f"Column {label!r} holds dates or times. Drop it, or convert it to a number."
         )
+    if series.dtype == nw.Struct:
+        raise ValueError(
+            f"Column {label!r} holds records. Make a column of each field, with "
+            f"`X.unnest({label!r})` in Polars, `X.flatten()` in Arrow, or "
+            f"`X[{label!r}].struct.explode()` in pandas."
+        )
     if not (series.dtype.is_numeric() or series.dtype == nw.Boolean):
         raise ValueError(
             f"Column {label!r} holds text or other values that are not numbers "

@@ -96,5 +96,5 @@ def _counted(count: float, one: str, several: str | None = None) -> str:
 
 def _list(chosen: Host, layout: Layout) -> str:
     columns = np.flatnonzero(chosen)
-    shown = [repr(layout.labels[i]) if layout.labels else str(i) for i in columns[:_LISTED]]
+    shown = [layout.name(i) for i in columns[:_LISTED]]
     return ", ".join(shown) + (", ..." if len(columns) > _LISTED else "")

@@ -22,6 +22,13 @@ def new_frame(library: str, values: Any, columns: Sequence[Any], index: Any = No
     return nw.from_dict(dict(zip(columns, values.T, strict=True)), backend=library).to_native()  # type: ignore[arg-type, unused-ignore]
 
 
+def row_index(data: Any) -> Any:
+    """The pandas index of a frame's or a DataArray's rows, or None."""
+    if is_labelled(data):
+        return getattr(data, "indexes", {}).get(data.dims[0])
+    return data.index if hasattr(data, "iloc") else None
+
+
 def labelled_like(data: Any, values: Any) -> Any:
     """`values` has the shape of `data`. It is returned as it is if `data` has no labels."""
     if is_labelled(data):

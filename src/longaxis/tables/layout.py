@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 
@@ -13,6 +14,14 @@ class Layout(NamedTuple):
     that identify a column. The integer labels of a frame do not: its columns go by position."""
     masked: tuple[int, ...] = ()
     """Columns in which every entry is masked."""
+    numbers: Sequence[int] | None = None
+    """For a selection of the user's columns, their numbers in the whole."""
+
+    def name(self, column: int) -> str:
+        """As the user knows it."""
+        if self.labels:
+            return repr(self.labels[column])
+        return str(column if self.numbers is None else self.numbers[column])
 
     @property
     def unmasked(self) -> int:

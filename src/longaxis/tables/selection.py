@@ -47,6 +47,10 @@ def _described(selected: Table, table: Table, columns: Host) -> Table:
     eps, labels = table.stored_eps, table.layout.labels
     selected.stored_eps = eps[columns] if isinstance(eps, np.ndarray) else eps
     selected.layout = Layout(len(columns), labels and tuple(labels[column] for column in columns))
+    numbers: Any = (
+        columns if table.layout.numbers is None else np.take(table.layout.numbers, columns)
+    )
+    selected.layout = selected.layout._replace(numbers=numbers)
     selected.origin = table.origin
     return selected
 

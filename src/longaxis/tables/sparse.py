@@ -25,7 +25,8 @@ from longaxis.errors import DeviceError
 from longaxis.runners.devices import device_name
 from longaxis.runners.job import Form, Pass
 from longaxis.runners.runner import Runner
-from longaxis.tables.table import Costs, Request, Sample, Table
+from longaxis.tables.sparse_checks import checked
+from longaxis.tables.table import Costs, Request, Sample, Table, check_shape
 
 NEARLY_FULL = 3.0
 """A column whose mean² is this many times its variance is at least three quarters full."""
@@ -40,13 +41,15 @@ def is_sparse(data: Any) -> bool:
 def open_sparse(data: Any, request: Request) -> Table | None:
     if not is_sparse(data):
         return None
+    check_shape(data.shape)
     if not compat.is_cupy_array(getattr(data, "data", None)):
+        stored, data = stored_as(data.dtype), checked(data)
         entries = data.nnz + sum(data.shape)
-        return SparseTable(data, request.runner(data.shape, entries=entries), stored_as(data.dtype))
-    runner, moved = request.runner(data.shape, data.data, data.nnz), data
-    if runner.backend.name != device_name(data.data.device):
-        with data.data.device:
-            moved = data.get()
+        return SparseTable(data, request.runner(data.shape, entries=entries), stored)
+    runner = request.runner(data.shape, data.data, data.data.size)
+    with data.data.device:
+        moved = checked(data)
+        moved = moved if runner.backend.name == device_name(data.data.device) else moved.get()
     table = SparseTable(moved, runner, stored_as(data.dtype))
     table.origin = adopt(data.data)[1]
     return table

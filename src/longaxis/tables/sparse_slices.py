@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from longaxis.dtypes import DType, Host
+from longaxis.tables.sparse_checks import checked, checked_starts
 
 _SAMPLE_RUNS, _RUN_LINES = 4, 32
 
@@ -45,7 +46,9 @@ class SparseSlices:
     def starts(self) -> Host:
         """Where each of the file's lines begins among its entries. Only AnnData's are exact."""
         if self._arrays is not None:
-            return np.asarray(self._arrays[2][...], np.int64)
+            data, indices, starts = self._arrays
+            entries = min(data.shape[0], indices.shape[0])
+            return checked_starts(starts[...], self._shape[self.axis], entries).astype(np.int64)
         densest = max((run.nnz / run.shape[0] for _, run in self._runs), default=0.0)
         return (np.arange(self._shape[self.axis] + 1) * densest).astype(np.int64)
 
@@ -79,11 +82,24 @@ class SparseSlices:
     def stored(self, span: slice) -> Any:
         if self._arrays is None:
             with self._lock:
-                return (self._data[:, span].T if self.axis else self._data[span]).tocsr()
+                part = checked(self._data[:, span] if self.axis else self._data[span])
+            lines = (part.T if self.axis else part).tocsr()
+            if lines.shape != (span.stop - span.start, self._shape[1 - self.axis]):
+                raise ValueError(
+                    f"A slice of X has shape {part.shape}, which does not agree with the shape "
+                    "that X declares."
+                )
+            return lines
         starts = self.starts[span.start : span.stop + 1]
         data, indices = (array[starts[0] : starts[-1]] for array in self._arrays[:2])
         shape = (len(starts) - 1, self._shape[1 - self.axis])
-        return scipy.sparse.csr_array((data, indices, starts - starts[0]), shape)
+        # Not through the constructor, which converts the indices before anything has checked them.
+        lines = scipy.sparse.csr_array(shape, dtype=data.dtype)
+        pointers = starts - starts[0]
+        is_short = indices.dtype == np.int32 and pointers[-1] < 2**31
+        lines.data, lines.indices = data, indices
+        lines.indptr = pointers.astype(np.int32) if is_short else pointers
+        return checked(lines)
 
     def chosen(self, lines: Any, span: slice) -> Any:
         if (columns := self._columns) is None:

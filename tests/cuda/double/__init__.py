@@ -20,7 +20,7 @@ _AS_IN_NUMPY = """dtype bool_ intp int8 int16 int32 int64 uint8 uint16 uint32 ui
     complex64 complex128 finfo iinfo isdtype broadcast_shapes"""
 _VIEWS = """reshape swapaxes transpose flip diagonal broadcast_to"""
 _MOVERS = """repeat take tile vstack where"""
-_KERNELS = """abs arange empty_like equal isfinite isinf isnan maximum ones ones_like round sqrt
+_KERNELS = """abs arange empty_like equal isfinite isinf isnan log maximum ones ones_like round sqrt
     square zeros zeros_like"""
 _IMPORTED_BY_COMPAT = """arccos arccosh arcsin arcsinh arctan arctan2 arctanh invert left_shift max
     min power right_shift"""
@@ -42,7 +42,7 @@ CONTENTS = {
         **_each(f"{_KERNELS} {_IMPORTED_BY_COMPAT}", arrays.kernel),
         **_each(_MOVERS, arrays.mover),
         **_each("eye searchsorted", partial(arrays.kernel, launches=2)),
-        **_each("all argmin sum", arrays.reduction),
+        **_each("all argmin count_nonzero sum", arrays.reduction),
         **_each("ndarray asarray ascontiguousarray concatenate empty matmul", _same, arrays),
         **_each("copyto nonzero", _same, extras),
         "RawKernel": raw.RawKernel,
@@ -74,6 +74,7 @@ CONTENTS = {
     },
     "cupyx.cusparse": {},
     "cupyx.scipy": {},
+    "cupyx.scipy.linalg": {"solve_triangular": linalg.solve_triangular},
     "cupyx.scipy.sparse": _each("csr_array csc_array issparse", _same, sparse),
 }
 

@@ -180,6 +180,9 @@ class ndarray:
     def __bool__(self):
         return bool(self.get())
 
+    def __int__(self):
+        return int(self.get())
+
     def __float__(self):
         return float(self.get())
 
@@ -207,6 +210,8 @@ class ndarray:
     all = reduction(np.all)
     sum = reduction(np.sum)
     mean = reduction(np.mean)
+    min = reduction(np.min)
+    max = reduction(np.max)
     T = property(viewer(np.transpose))
 
     @property

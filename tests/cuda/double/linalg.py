@@ -42,3 +42,8 @@ def factorisation(name):
         return result
 
     return mover(run)
+
+
+@mover
+def solve_triangular(triangles, sides, lower=False):
+    return np.linalg.solve((np.tril if lower else np.triu)(triangles), sides)

@@ -196,6 +196,13 @@ class CudaBackend(Backend):
         # With values that are not finite, the card's own checks raise the error.
         return (NUMPY, on_host) if np.isfinite(on_host).all() else (self, matrix)
 
+    def _inverse_of_lower(self, triangles: Any) -> Array:
+        from cupyx.scipy.linalg import solve_triangular
+
+        # One batched call at any size. CuPy's `inv` would factorise each triangle again.
+        identities = self.cupy.broadcast_to(self.cupy.eye(triangles.shape[1]), triangles.shape)
+        return solve_triangular(triangles, self.cupy.ascontiguousarray(identities), lower=True)
+
     def checking(self) -> AbstractContextManager[Any]:
         # By default CuPy never reads cuSOLVER's status.
         return self.cupyx.errstate(linalg="raise")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from longaxis.backends.blocks import Block
 from longaxis.backends.centring import Centring
 from longaxis.backends.libraries import to_host
-from longaxis.dtypes import F32, Array, Host, Parts
+from longaxis.dtypes import EPS64, F32, Array, Host, Parts
 from longaxis.fit.engine import require_two_rows
-from longaxis.fit.expectation import expect
+from longaxis.fit.gaps.expectation import expect
+from longaxis.matrix.columns import is_rounding
 from longaxis.matrix.weights import Weights, read_weights
 from longaxis.model.normal import Normal
 from longaxis.runners.job import Output, Pass
@@ -24,50 +26,55 @@ _INFLATION = 16.0
 
 
 class Observed(NamedTuple):
+    table: Table
     weights: Weights
     """With none for the empty rows."""
+    center: bool
     mean: Host
     deviation: Host
-    """With the divisor n. It is 0 for a column that is constant or empty."""
+    """With the divisor n. It is 0 for a column that is empty, or constant up to its rounding."""
     shares: Host
     """Of the weight, for the rows that have each column."""
-    gap_share: float
+    gaps: int
     covariance: Host | None
     """In standard units, with each gap at about the mean."""
     passes: int
 
-    def unbiased_deviation(self, table: Table) -> Host:
-        """With the divisor that `Totals` gives to each column's own rows."""
-        totals, roots, unit = self.weights
-        weight = self.shares * totals.weight
-        divisor = weight - 1
-        if not totals.whole:
-            (squared,) = table.fold(
-                Pass(_squared_weights, centring=Centring(roots=roots), form="dense")
-            )
-            squared = to_host(squared) * unit**2
-            divisor = np.maximum(divisor, weight - squared / np.where(weight > 0, weight, 1.0))
-        return self.deviation * np.sqrt(weight / np.where(self.deviation > 0, divisor, 1.0))
+    @property
+    def rows(self) -> float:
+        return self.weights.totals.effective_rows
+
+    @property
+    def resolution(self) -> float:
+        """In standard units, the digits end here: the mean has none beyond its float64."""
+        return float(8 * EPS64 * (np.abs(self.mean) / self.deviation).max(initial=0))
+
+    def overlaps(self, columns: Host) -> Host:
+        """The share of the weight that has both, for each of these columns and every column."""
+        centring = Centring(roots=self.weights.roots)
+        task = partial(_overlaps, columns=columns)
+        job = Pass(task, centring=centring, form="dense", vectors=len(columns))
+        (total,) = self.table.fold(job._replace(label="checking"))
+        return to_host(total).T * (self.weights.unit / self.weights.totals.weight)
 
 
 def observe(table: Table, weights: Weights, *, center: bool, is_square: bool) -> Observed:
     """By E steps of independent columns, which leave a gap at 0 and count it in their doubt."""
-    rows, width = table.shape
+    width, passes = table.shape[1], 0
     shift, unit = _guess(table, weights, center)
-    passes = 0
     while True:
-        independent = Normal.of(shift, unit, np.empty((0, width)))
-        moments = expect(table, weights, independent, None if is_square else np.zeros((width, 1)))
+        moments = expect(table, weights, Normal(shift, unit, np.eye(width) if is_square else None))
+        squares, doubt = (m.diagonal() if is_square else m for m in (moments.second, moments.doubt))
         passes += 1
-        if not np.isfinite(moments.squares).all():
+        if not np.isfinite(squares).all():
             refuse_infinity(table)
             raise ValueError("The squares of X overflow float64. Divide it by a constant.")
         if passes == 1 and moments.empty_rows:
             weights, passes = _without_empty_rows(table, weights), passes + 1
             continue
-        shares = np.where(moments.doubt < 1 - 1e-12, 1 - moments.doubt, 0.0)
+        shares = np.where(doubt < 1 - 1e-12, 1 - doubt, 0.0)
         offset, squares = (
-            m / np.where(shares > 0, shares, np.inf) for m in (moments.first, moments.squares)
+            m / np.where(shares > 0, shares, np.inf) for m in (moments.first, squares)
         )
         offset *= center
         variances = np.maximum(squares - offset**2, 0.0)
@@ -77,13 +84,14 @@ def observe(table: Table, weights: Weights, *, center: bool, is_square: bool) ->
             break
     # What stays far from the nearest shift that there is must be constant.
     deviation, covariance = np.sqrt(variances) * ~is_far, None
+    deviation[is_rounding(deviation * unit, shift, table.stored_eps)] = 0.0
     if is_square:
         gains = np.divide(1.0, deviation, out=np.zeros(width), where=deviation > 0)
         filled = moments.second - np.outer(offset * shares, offset * shares)
         covariance = filled * gains * gains[:, None]
         np.fill_diagonal(covariance, 1.0)
-    gap_share = moments.gaps / (rows * width)
-    return Observed(weights, shift, deviation * unit, shares, gap_share, covariance, passes)
+    found = (shift, deviation * unit, shares, moments.gaps, covariance, passes)
+    return Observed(table, weights, center, *found)
 
 
 def _guess(table: Table, weights: Weights, center: bool) -> tuple[Host, Host]:
@@ -117,6 +125,7 @@ def _has_values(block: Block, out: Array) -> None:
     out[:, 0] = xp.astype(~xp.all(xp.isnan(block.dense()), axis=1), out.dtype)
 
 
-def _squared_weights(block: Block) -> Parts:
-    xp, weights = block.backend.xp, block.row_roots() * block.row_roots()
-    return ((weights * weights) @ xp.astype(~xp.isnan(block.dense()), xp.float64),)
+def _overlaps(block: Block, columns: Host) -> Parts:
+    backend, xp = block.backend, block.backend.xp
+    seen = xp.astype(~xp.isnan(block.dense()), xp.float64) * block.row_roots()[:, None]
+    return (backend.cross(seen, xp.take(seen, backend.asarray(columns), axis=1)),)

@@ -1,0 +1,146 @@
+"""Exact linear dependencies among columns, such as a total or a full set of dummies.
+
+A prior would blur them into small components that are not there. A blurred fit only suggests where
+to look: a dependency counts if it holds, to rounding, in every row that has all of its columns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from longaxis.accuracy import GRAM_ROUNDING
+from longaxis.backends.blocks import Block
+from longaxis.backends.centring import Centring
+from longaxis.backends.libraries import to_host
+from longaxis.dtypes import EPS64, Host, Parts
+from longaxis.fit.gaps.observed import Observed
+from longaxis.runners.job import Pass
+
+type Measure = Callable[[list[Host]], list[tuple[Host, Host] | None]]
+"""For each set of columns, the mean and covariance of the rows that have them, if enough do."""
+
+_CUTS = (1e-5, 3e-3, 0.03, 0.15)
+"""A blurred dependency has small coefficients on columns that are no part of it. Keeping them costs
+rows, and dropping a true one hides the dependency, so several cuts are tried."""
+_INDEPENDENT = 1e-4
+_ROUNDS = 4
+
+
+class Dependencies(NamedTuple):
+    """In standard units, bound ᵀ (y − anchor) = 0 for every row y."""
+
+    bound: Host
+    """Orthonormal columns."""
+    anchor: Host
+
+    @classmethod
+    def none(cls, width: int) -> Dependencies:
+        return cls(np.zeros((width, 0)), np.zeros(width))
+
+    @property
+    def rank(self) -> int:
+        return self.bound.shape[1]
+
+    def free(self) -> Host:
+        """An orthonormal basis of all other directions."""
+        return np.linalg.qr(self.bound, mode="complete")[0][:, self.rank :]
+
+
+def rounding_of(mean: Host, deviation: Host, stored_eps: float | Host) -> Host:
+    """The variance that rounding alone gives each column, in standard units."""
+    return stored_eps**2 * (1 + (mean / deviation) ** 2) + GRAM_ROUNDING * EPS64
+
+
+def find(suspects: Host, measure: Measure, rounding: Host) -> Dependencies:
+    """Those that lie near the span of these orthonormal columns."""
+    width, rough = len(suspects), _sparse_basis(suspects.T)
+    found, tried = np.zeros((0, width)), set[bytes]()
+    for cut in _CUTS:
+        sets = [each for each in _column_sets(rough, cut) if each.tobytes() not in tried]
+        tried.update(each.tobytes() for each in sets)
+        found = _sparse_basis(np.vstack([found, _holding(sets, measure, rounding)[0]]))
+        if len(found) >= len(rough):
+            break
+    # What holds in the rows that have many columns must also hold in all that have its own.
+    for _ in range(_ROUNDS):
+        sets = _column_sets(found, _CUTS[0])
+        held, levels = _holding(sets, measure, rounding)
+        found, before = _sparse_basis(held), found
+        if len(found) == len(before) > 0:
+            bound = np.linalg.qr(found.T)[0]
+            return Dependencies(bound, np.linalg.lstsq(held, levels, _INDEPENDENT)[0])
+    return Dependencies.none(width)
+
+
+def enough_rows(columns: Any) -> Any:
+    """Fewer rows could satisfy a dependency of so many columns by chance."""
+    return np.maximum(columns + 2, 1.25 * columns)
+
+
+def in_table(observed: Observed, sets: list[Host]) -> list[tuple[Host, Host] | None]:
+    """A `Measure`, in two passes."""
+    table, members = observed.table, np.zeros((len(observed.mean), len(sets)))
+    for place, columns in enumerate(sets):
+        members[columns, place] = 1.0
+    centring = Centring(observed.mean, up=1 / observed.deviation, roots=observed.weights.roots)
+    job = Pass(_count_rows, centring=centring, operands=(members,), form="dense", label="checking")
+    counts = to_host(table.fold(job._replace(vectors=len(sets)))[0])
+    chosen = np.flatnonzero(counts >= enough_rows(members.sum(axis=0))).tolist()
+    measured: list[tuple[Host, Host] | None] = [None] * len(sets)
+    if chosen:
+        task = partial(_scatters, sets=[sets[place] for place in chosen])
+        scatters = table.fold(job._replace(task=task, operands=()))
+        for place, scatter in zip(chosen, map(to_host, scatters), strict=True):
+            mean = scatter[0, 1:] / scatter[0, 0] * observed.center
+            measured[place] = mean, scatter[1:, 1:] / scatter[0, 0] - np.outer(mean, mean)
+    return measured
+
+
+def _holding(sets: list[Host], measure: Measure, rounding: Host) -> tuple[Host, Host]:
+    """As rows, the combinations within each set that do not vary. Then their values."""
+    rows, levels = [np.zeros((0, len(rounding)))], [np.zeros(0)]
+    for columns, measured in zip(sets, measure(sets) if sets else [], strict=True):
+        if measured is not None:
+            values, vectors = np.linalg.eigh(measured[1])
+            noise = rounding[columns] @ vectors**2 + len(columns) * EPS64 * values[-1]
+            constant = vectors[:, values <= noise].T
+            rows.append(np.zeros((len(constant), len(rounding))))
+            rows[-1][:, columns] = constant
+            levels.append(constant @ measured[0])
+    return np.vstack(rows), np.concatenate(levels)
+
+
+def _sparse_basis(rows: Host) -> Host:
+    """A basis of their span in reduced echelon form, so that each row involves few columns."""
+    if not len(rows):
+        return rows
+    _, values, span = np.linalg.svd(rows, full_matrices=False)
+    span = span[values > _INDEPENDENT]
+    pivots = scipy.linalg.qr(span, mode="r", pivoting=True)[1][: len(span)]
+    return np.linalg.solve(span[:, pivots], span)
+
+
+def _column_sets(rows: Host, cut: float) -> list[Host]:
+    return [np.flatnonzero(each) for each in np.unique(np.abs(rows) > cut, axis=0)]
+
+
+def _count_rows(block: Block, members: Any) -> Parts:
+    backend, xp = block.backend, block.backend.xp
+    missing: Any = backend.matmul(xp.astype(xp.isnan(block.dense()), xp.float64), members)
+    return (xp.astype(block.row_roots() > 0, xp.float64) @ xp.astype(missing == 0, xp.float64),)
+
+
+def _scatters(block: Block, sets: list[Host]) -> Parts:
+    """Each with a first row and column for the weights."""
+    backend, xp, rows, found = block.backend, block.backend.xp, block.dense(), []
+    for columns in sets:
+        part = xp.take(rows, backend.asarray(columns), axis=1)
+        part = xp.concat([block.row_roots()[:, None], part], axis=1)
+        part = xp.where(xp.isnan(xp.sum(part, axis=1, keepdims=True)), 0.0, part)
+        found.append(backend.cross(part, part))
+    return tuple(found)
