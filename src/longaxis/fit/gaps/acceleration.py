@@ -48,7 +48,10 @@ def settle[T](
         taken, count = step(point), count + 1
         if last and point is not last.image and not taken.cost <= last.cost + last.slack:
             # The plain step cannot raise the cost.
-            point, images, residuals, rough = last.image, [], [], None
+            point = last.image
+            if rough is not None:
+                # The look-ahead may have misled, and the history is that of another map.
+                images, residuals, rough = [], [], None
             continue
         image, length = taken.image, _length(taken.image - point)
         if rough is not None and taken.change > tol:

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotri
@@ -91,10 +91,9 @@ def fit(observed: Observed, tol: float) -> Settled:
     """Every column must vary."""
     assert observed.covariance is not None
     width, rows = len(observed.mean), observed.rows
-    start = _start(observed.covariance, observed.shares)
-    blurred = _settle(
-        observed, _Prior.of(rows, Dependencies.none(width)), np.zeros(width), start, tol
-    )
+    prior, restored = _Prior.of(rows, Dependencies.none(width)), _restored(observed)
+    start = observed.covariance if restored is None else restored
+    blurred = _settle(observed, prior, np.zeros(width), start, tol, is_warm=restored is not None)
     _, mean, _, doubt, covariance, _, ridge = blurred.expected
     assert covariance is not None
     rounding = dependencies.rounding_of(
@@ -141,16 +140,23 @@ def _dependencies(
     return dependencies.find(vectors[:, values <= least + rounding @ vectors**2], measure, rounding)
 
 
-def _settle(observed: Observed, prior: _Prior, mean: Host, covariance: Host, tol: float) -> Settled:
+def _settle(
+    observed: Observed,
+    prior: _Prior,
+    mean: Host,
+    covariance: Host,
+    tol: float,
+    *,
+    is_warm: bool = False,
+) -> Settled:
     # The noise that the fills seem to have falls as they improve, and the prior's with it.
     prior, warm_ups = prior.suited_to(covariance), 0
-    while True:
+    while not is_warm:
         expected = _step(observed, prior, prior.point(mean, covariance)).result
         assert expected.covariance is not None
         mean, covariance, warm_ups = expected.mean, expected.covariance, warm_ups + 1
         before, prior = prior, prior.suited_to(covariance)
-        if prior.ridge > _STILL_FALLING * before.ridge or warm_ups == _MOST_WARM_UPS:
-            break
+        is_warm = prior.ridge > _STILL_FALLING * before.ridge or warm_ups == _MOST_WARM_UPS
     # A step is only as exact as the condition of its systems allows.
     tol = max(tol, 10 * EPS64 / (LEAST_NOISE if prior.exact.rank else prior.ridge))
     step, point = partial(_step, observed, prior), prior.point(mean, covariance)
@@ -190,12 +196,12 @@ def _step(observed: Observed, prior: _Prior, point: Host) -> Step[Expected]:
     )
 
 
-def _start(filled: Host, shares: Host) -> Host:
-    """Undoing what gaps at random take from the covariances saves steps, if it is plausible."""
-    restored = filled / np.outer(shares, shares)
+def _restored(observed: Observed) -> Host | None:
+    """The covariance without what gaps at random take from it, if that is plausible."""
+    filled: Any = observed.covariance
+    restored = filled / np.outer(observed.shares, observed.shares)
     np.fill_diagonal(restored, 1.0)
-    is_plausible = host_backend().cholesky(restored - filled / 100)
-    return filled if is_plausible is None else restored
+    return None if host_backend().cholesky(restored - filled / 100) is None else restored
 
 
 def _sample(observed: Observed) -> Host | None:
