@@ -21,7 +21,7 @@ class Data:
     """A spectrum of `inputs.SPECTRA`, "sparse", or the name of a loader in `bench.real`."""
     density: float = 0.0
     on_card: bool = False
-    """Generated on the GPU whenever it is needed, and never stored."""
+    """A generated input is then made on the GPU whenever it is needed, and never stored."""
     container: str = "array"
     """Or "csr", or "frame" for pandas."""
 

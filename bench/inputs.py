@@ -36,6 +36,8 @@ def blocks(X):
 def load(data, mapped=False):
     if data.on_card:
         xp = array_module(True)
+        if data.real:
+            return xp.asarray(load(replace(data, on_card=False)))
         return _fill(xp.empty((data.rows, data.columns), data.dtype), data.kind, xp)
     if data.container == "frame":
         import pandas as pd

@@ -168,15 +168,16 @@ def gpu():
     svd, upload = "torch.linalg.svd (GPU)", "upload, then longaxis (GPU)"
     names = ("cuML or its recipe", "CuPy with syrk", f"{SKLEARN} on torch", SKLEARN, *OTHERS[2:])
     peers = (*(f"{name} (GPU)" for name in names), svd, "longaxis", SKLEARN)
-    images = Data(70_000, 784, on_card=True)
-    yield Case(images, 50, "fit_transform", "card", default=None, peers=peers, goal=2)
+    for images in (replace(chosen.FASHION, dtype=F32), Data(70_000, 784)):
+        data = replace(images, on_card=True)
+        yield Case(data, 50, "fit_transform", "card", default=None, peers=peers, goal=3)
     for shape, k, seconds in (
         ((10_000_000, 128), 16, 0.010),
         ((2_000_000, 1024), 64, 0.045),
         ((200_000, 8192), 50, 0.150),
     ):
         data = Data(*shape, on_card=True)
-        yield Case(data, k, form="card", default=None, peers=peers, goal=2, goal_seconds=seconds)
+        yield Case(data, k, form="card", default=None, peers=peers, goal=3, goal_seconds=seconds)
     steep = Data(2_000_000, 256, F64, "steep", on_card=True)
     yield Case(steep, None, form="card", default=svd, peers=peers, goal=5, goal_against=svd)
     host = Data(10_000_000, 500, on_card=True)

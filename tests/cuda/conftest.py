@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from longaxis.backends.cuda import CudaBackend
 from tests.cuda import double
-from tests.support.places import Place
+from tests.support.places import Place, has_gpu
 
 
 @pytest.fixture
@@ -13,6 +14,15 @@ def machine(monkeypatch):
     with double.installed() as machine:
         yield machine
         machine.require_idle()
+
+
+@pytest.fixture(params=["double", "on_card"])
+def backend(request):
+    if request.param == "double":
+        request.getfixturevalue("machine")
+    elif not has_gpu():
+        pytest.skip("needs a CUDA card")
+    return CudaBackend(None)
 
 
 @pytest.fixture(params=["on card", "kept", "streamed"])

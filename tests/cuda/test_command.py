@@ -82,7 +82,7 @@ def test_it_installs_offline_caps_each_step_and_records_the_outcomes(tmp_path, m
             sys.exit(1)
         """,
         "ci/__init__.py": "",
-        "ci/regression.py": "import time; time.sleep(60)",
+        "ci/regression.py": "import time; print('so far'); time.sleep(60)",
         **{f"bench/{name}.py": "import carried" for name in ("__main__", "main_job", "choices")},
         "bench/__init__.py": "",
     }
@@ -103,7 +103,7 @@ def test_it_installs_offline_caps_each_step_and_records_the_outcomes(tmp_path, m
     main = runpy.run_path(shutil.copy(COMMAND, tmp_path / "ci"))["main"]
     main.__globals__["find_card"] = lambda: {"name": "none", "torch_cuda": False}
     main.__globals__["require_kernels"] = lambda: None
-    main.__globals__["CAPS"]["regression"] = 0.3
+    main.__globals__["CAPS"]["regression"] = 1
 
     assert main() == 1
     record = json.loads((tmp_path / "out/gpu-checks-all.json").read_text())
@@ -113,3 +113,20 @@ def test_it_installs_offline_caps_each_step_and_records_the_outcomes(tmp_path, m
     assert list(outcomes) == ["main job", "tests", "regression", "choices", "bench"]
     assert record["steps"]["tests"]["counts"] == {"passed": 1, "failure": 1}
     assert record["steps"]["tests"]["failures"] == {"m::b": "no"}
+    assert "so far" in (tmp_path / "out/gpu.log").read_text()
+
+
+def test_a_run_that_dies_has_tried_each_test_and_shown_its_failures(tmp_path):
+    (tmp_path / "test_it.py").write_text("""if True:
+        import os, pytest
+        @pytest.mark.parametrize("case", range(3))
+        def test_many(case):
+            if case:
+                os._exit(9)
+        def test_last():
+            raise ValueError("the cause")
+    """)
+    command = [sys.executable, "-m", "pytest", "-p", "ci.card_tests", tmp_path]
+    child = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    assert child.returncode == 9
+    assert "ValueError: the cause" in child.stdout

@@ -6,24 +6,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from longaxis.backends.cuda import CudaBackend, kernel
+from longaxis.backends.cuda import kernel
 from longaxis.dtypes import F32, F64
-from tests.support.places import has_gpu
 
 LAYOUTS = {
     "rows": lambda X: X,
     "columns": lambda X: X.T.copy().T,
     "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
 }
-
-
-@pytest.fixture(params=["double", "on_card"])
-def backend(request):
-    if request.param == "double":
-        request.getfixturevalue("machine")
-    elif not has_gpu():
-        pytest.skip("needs a CUDA card")
-    return CudaBackend(None)
 
 
 def inside(backend, X, layout):
@@ -106,14 +96,20 @@ def test_squares_add_up_in_place(backend, syrk_width, order, rows, width):
     assert_array_equal(backend.mirrored(total).get(), 2 * X.T @ X)
 
 
-@pytest.mark.parametrize("work", [F32, F64], ids=str)
-@pytest.mark.parametrize("dtype", kernel.C_TYPES)
-def test_nvrtc_compiles_it(dtype, work):
+PROGRAMS = [kernel.FROM_DIGITS, kernel.PURIFY] + [
+    program._replace(raw=np.dtype(dtype))
+    for program in (kernel.CENTRE, kernel.CENTRE._replace(work=F64), kernel.TO_DIGITS)
+    for dtype in kernel.C_TYPES
+]
+
+
+@pytest.mark.parametrize("given", PROGRAMS, ids=lambda p: f"{p.name}-{p.raw}-{p.work}")
+def test_nvrtc_compiles_it(given):
     nvrtc = pytest.importorskip("cupy.cuda").nvrtc
     pytest.importorskip("nvidia", reason="needs the NVRTC of the test-frameworks extra")
-    program = nvrtc.createProgram(kernel.source(np.dtype(dtype), work), "centre.cu", [], [])
+    program = nvrtc.createProgram(kernel.source(given), given.file, [], [])
     try:
         nvrtc.compileProgram(program, ["-arch=sm_90", "-ftz=true", "--std=c++17"])
     finally:
         assert not nvrtc.getProgramLog(program).strip("\0 \n")
-    assert b"centre" in nvrtc.getCUBIN(program)
+    assert given.name.encode() in nvrtc.getCUBIN(program)

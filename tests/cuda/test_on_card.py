@@ -142,3 +142,43 @@ def test_dask_with_cupy_chunks(cupy):
     pca = PCA(3).fit(data)
     check_fit(pca, X)
     assert_allclose(pca.transform(data).compute().get(), pca.to("cpu").transform(X), atol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+@pytest.mark.parametrize("way", ["autograd", "vmap"])
+def test_torch_gradients(way):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    X = (falling(300, 16) + 1e3).astype(np.float32)
+    data = torch.tensor(X, device="cuda", requires_grad=True)
+    pca = PCA(3).fit(data)
+    scores = (pca.transform if way == "autograd" else torch.vmap(pca.transform))(data)
+    assert scores.device == data.device
+    assert_allclose(host(scores), pca.to("cpu").transform(X), atol=1e-5)
+    scores.sum().backward()
+    assert_allclose(host(data.grad[0]), host(pca.components_).sum(axis=0), atol=1e-6)
+
+
+def test_jax_traces():
+    jax = pytest.importorskip("jax")
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+    X = (falling(300, 64) + 1e3).astype(np.float32)
+    data = jax.numpy.asarray(X)
+    pca = PCA(16).fit(data)
+    assert_allclose(jax.jit(pca.transform)(data), pca.to("cpu").transform(X), atol=1e-5)
+    gradient = jax.grad(lambda x: pca.transform(x).sum())(data)
+    assert_allclose(gradient[0], host(pca.components_).sum(axis=0), atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(5000, 6), (9, 50)], ids=["tall", "wide"])
+def test_a_column_of_vectors(shape):
+    pa = pytest.importorskip("pyarrow")
+    X = falling(*shape) + 3
+    vectors = pa.FixedSizeListArray.from_arrays(X.ravel(), X.shape[1])
+    pca = PCA(3, device="cuda")
+    scores = pca.fit_transform(pa.chunked_array([vectors[:4], vectors[4:]]))
+    assert pca.report_.device.startswith("cuda")
+    check_fit(pca, X)
+    assert_allclose(scores, pca.to("cpu").transform(X), atol=1e-12)

@@ -27,7 +27,7 @@ def check_methods(pca, data, X, kind):
         "hotelling_t2": (scores**2 / host(pca.explained_variance_)).sum(axis=1),
         "reconstruction_error": ((centred - scores @ axes) ** 2).sum(axis=1),
     }
-    tol = 1e-4 if pca.components_.dtype == np.float32 else 1e-10
+    tol = 1e-4 if host(pca.components_).dtype == np.float32 else 1e-10
     for method, values in expected.items():
         result = getattr(pca, method)(data)
         result = result.compute() if hasattr(result, "compute") else result

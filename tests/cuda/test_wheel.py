@@ -68,8 +68,12 @@ def test_every_name_in_the_source_exists():
 
 @pytest.mark.parametrize("module", double.CONTENTS)
 def test_the_double_invents_no_name(module):
-    last = module.rpartition(".")[2]
-    real = wrappers(last) if last in _NEED_LIBRARIES else import_module(module)
+    parent, _, last = module.rpartition(".")
+    if _NEED_LIBRARIES.get(last) == parent:
+        real = wrappers(last)
+    else:
+        # CuPy loads this one as an attribute, on first use.
+        real = cupy.cuda.cublas if module == "cupy.cuda.cublas" else import_module(module)
     assert not [name for name in double.CONTENTS[module] if not hasattr(real, name)]
 
 

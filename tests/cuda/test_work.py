@@ -6,6 +6,7 @@ and the solvers do just what they would do on the whole.
 """
 
 import mmap
+import operator
 import sys
 from collections import Counter
 
@@ -51,7 +52,9 @@ def fit_repeated(machine, tile, rows, count):
         fold(runner, table, job)
         machine.dry, work = False, machine.work.copy()
         parts = fold(runner, DenseTable(on_card, runner, table.stored), job)
-        parts, machine.work = tuple(part * (rows // len(tile)) for part in parts), work
+        # The fourth part of a Gram pass holds each column's peak, which is no sum.
+        repeats = [rows // len(tile)] * 3 + [1]
+        parts, machine.work = tuple(map(operator.mul, parts, repeats)), work
         return parts
 
     def sample(table, chosen):

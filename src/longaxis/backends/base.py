@@ -30,6 +30,8 @@ class Rates(NamedTuple):
 
     read: float = 40.0
     """Loading and centring one float64 entry."""
+    square: float = 1.0
+    """One flop of a Gram matrix in short running sums, counting half of the matrix."""
     thin: float = 1.75
     """One flop of a product with a few vectors."""
     sparse: float = 13.0
@@ -40,6 +42,10 @@ class Rates(NamedTuple):
     """All eigenvectors of a symmetric matrix, per size² (size + 1000)."""
     eigenvalues: float = 8.0
     """The same for the eigenvalues alone."""
+    column: float = 0.0
+    """What each column of that matrix adds, on a device that must wait for the one before."""
+    purify: float = math.inf
+    """A `Backend.projector`, per size³."""
     call: float = 3e7
     """The fixed cost of one step of an iteration."""
     float64: float = 1.0
@@ -65,6 +71,8 @@ class Backend:
     """The CPU's compiled kernels that it runs."""
     long_sum_price: float | None = None
     """Of a float64 Gram pass without slabs, beside one with them, if its blocks offer that."""
+    integer_price = 0.29
+    """The same for a pass in 16-bit integers."""
     sparse: Any = None
     """The module with this device's sparse matrices, if it has one."""
 
@@ -204,6 +212,14 @@ class Backend:
             values, vectors = self.xp.linalg.eigh(self._finite(matrix))
         vectors = self._finite(self.xp.flip(vectors, axis=1))
         return Spectrum(self.to_host(self._finite(values))[::-1], lambda _: vectors)
+
+    def projector(self, matrix: Array, rank: int, slack: int) -> Array | None:
+        """A matrix with the eigenvectors of this one, which must be positive semi-definite.
+
+        Its eigenvalues are near 1 for the first `rank` − `slack` of them, and near 0 past
+        `rank` + `slack`. None if ties prevent that, or if this backend has no fast way to it.
+        """
+        return None
 
     def eigh(self, matrix: Array) -> tuple[Host, Array]:
         values, leading = self.spectrum(matrix)

@@ -1,7 +1,8 @@
-"""Products of 16-bit integers, which x86 does at twice the rate of float32.
+"""Products of 16-bit integers, which x86 and a card's tensor cores do faster than float32.
 
-Each run of 512 rows is scaled column by column, dithered and rounded. The errors are random, so
-they fall with the root of the number of runs, unless a few rows hold most of a column.
+Rows are scaled column by column, dithered and rounded: on the CPU each run of 512, and on a card
+each block. The errors are random, so they fall with the root of the number of rows, unless a few
+rows hold most of a column.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from longaxis.backends.base import Backend
-from longaxis.dtypes import EPS, F32, Host, Parts
+from longaxis.dtypes import EPS, F32, Parts
 from longaxis.precisions.precision import Precision, Use, Verdict
 from longaxis.runners.job import add
 
@@ -22,20 +23,22 @@ _ONE_RUN, _RUN = 1e-4, 512
 _CONSTANT = 8 * EPS[F32]
 """For the squares of the errors, and for the float32 values that were rounded."""
 _FEWEST_ROWS, _FEWEST_COLUMNS = 4096, 48
-"""With fewer rows the estimate mostly fails, and with fewer columns packing takes the gain."""
+"""With fewer rows the estimate mostly fails, and with fewer columns the CPU gains nothing."""
 _FAR = 10.0
 """Up to this √rows times its share of a column, a row's T² keeps its 1% under tilted axes."""
 
 
 def offer(use: Use) -> Precision | None:
     table, (length, size) = use.table, use.table.shape[:: -1 if use.axis else 1]
-    if use.form != "gram" or length < _FEWEST_ROWS or size < _FEWEST_COLUMNS:
+    on_host = table.backend.on_host
+    if use.form != "gram" or length < _FEWEST_ROWS or (on_host and size < _FEWEST_COLUMNS):
         return None
     if not (table.has_integer_products and table.sums_float32("gram", use.axis)):
         return None
     rounding = _ONE_RUN * math.sqrt(_RUN / length) + _CONSTANT
-    verdict = judge if use.axis else partial(judge, rows=length)
-    return Precision("16-bit integers", F32, F32, rounding, 0.29, _gram, _merge, verdict)
+    verdict = partial(judge, rows=0 if use.axis else length, at_peak=0 if on_host else length)
+    price = table.backend.integer_price
+    return Precision("16-bit integers", F32, F32, rounding, price, _gram, _merge, verdict)
 
 
 def _gram(block: Any, *, sums: bool) -> Parts:
@@ -44,22 +47,30 @@ def _gram(block: Any, *, sums: bool) -> Parts:
 
 
 def _merge(backend: Backend, earlier: Any, later: Any) -> Parts:
-    return *add(backend, earlier[:-1], later[:-1]), np.maximum(earlier[-1], later[-1])
+    return *add(backend, earlier[:-1], later[:-1]), backend.xp.maximum(earlier[-1], later[-1])
 
 
-def judge(precision: Precision, backend: Backend, parts: Any, rows: int = 0) -> Verdict:
+def judge(
+    precision: Precision, backend: Backend, parts: Any, rows: int = 0, at_peak: int = 0
+) -> Verdict:
     """An eigenvalue λ errs with a deviation that follows √(λ Σⱼ vⱼ² peakⱼ).
 
-    A peak is the most that one run holds of a column's sum of squares. For any b, twice that root
-    is at most b λ + Σⱼ vⱼ² peakⱼ / b, which has the form of every other rounding here.
+    A peak is (32767 · unit)², for the coarsest unit to which a column was rounded. On the CPU, that
+    is the most that one run holds of its sum of squares. For any b, twice that root is at most
+    b λ + Σⱼ vⱼ² peakⱼ / b, which has the form of every other rounding here.
+
+    `at_peak` counts the rows that may have that unit, whatever their own size.
     """
-    squares: Host = parts[-2]
-    peaks: Host = parts[-1]
+    squares, peaks = backend.gather(*parts[-2:])
     # Each column counts alike, whatever its units.
     shares = np.divide(peaks, squares, out=np.zeros_like(peaks), where=squares > 0)
     balance = math.sqrt(np.median(shares[squares > 0]) if squares.any() else 1.0)
     per_column = _ONE_RUN / balance * peaks + _CONSTANT * squares
+    # Dither adds up to a quarter of a squared unit to each square.
+    per_column += at_peak / (4 * 32767**2) * peaks
     if rows:
         # A run that holds far more than its share may be one outlier, which magnifies any tilt.
-        per_column *= np.maximum(1.0, math.sqrt(rows) * (shares - _RUN / rows) / _FAR)
+        per_column *= np.maximum(
+            1.0, math.sqrt(rows) * (np.minimum(shares, 1) - _RUN / rows) / _FAR
+        )
     return Verdict(squares, _ONE_RUN * balance + _CONSTANT, per_column, is_dither=True)

@@ -14,7 +14,7 @@ from longaxis.backends.base import Spectrum
 from longaxis.dtypes import EPS64, F64
 from longaxis.matrix.matrix import Gram, Matrix
 from longaxis.precisions.floats import FLOAT32, FLOAT64
-from longaxis.solvers import distances
+from longaxis.solvers import distances, purification
 from longaxis.solvers.iteration import ALWAYS_DIRECT, Forecast, iterate
 from longaxis.solvers.solution import Solution, Tail, conclude
 from longaxis.solvers.step import Problem, Stage, Step
@@ -85,16 +85,20 @@ class Covariance(Step):
         )
 
     @cached_property
-    def _eigen_costs(self) -> tuple[float, float]:
-        """Of a direct solution, and of block Krylov on the Gram matrix."""
+    def _eigen_costs(self) -> tuple[float, float, float]:
+        """Of a direct solution, of block Krylov on the Gram matrix, and of its purification."""
         p = self.problem
         iterated = math.inf if p.size <= ALWAYS_DIRECT else Forecast.on_gram(p, self.precision).cost
-        return p.eigen_cost(p.size, p.n_components), iterated
+        return p.eigen_cost(p.size, p.n_components), iterated, purification.cost(p)
 
     def _decompose(self, gram: Gram, slowness: float, is_kept: bool) -> Solution:
         assert gram.square is not None
-        p, (direct, iterated) = self.problem, self._eigen_costs
-        if slowness * iterated < direct:
+        p, (direct, iterated, purified) = self.problem, self._eigen_costs
+        if purified < min(direct, slowness * iterated):
+            solution = purification.solve(gram, p, must_converge=is_kept)
+            if solution is not None:
+                return solution._replace(description=", its leading eigenpairs only")
+        elif slowness * iterated < direct:
             # Products read the whole matrix, and float32 halves that at no loss to a rough one.
             short = gram._replace(
                 square=gram.view.backend.astype(gram.square, gram.precision.accumulator)

@@ -14,7 +14,7 @@ import numpy as np
 
 from longaxis import accuracy
 from longaxis.accuracy import DERIVED_TOL, Goal
-from longaxis.dtypes import F32, TINY, Host
+from longaxis.dtypes import F32, TINY, Array, Host
 from longaxis.matrix.matrix import Gram
 from longaxis.precisions.floats import FLOAT32
 from longaxis.precisions.precision import Precision
@@ -31,7 +31,7 @@ LOOSEST = 1e-3
 could hide behind a flat spectrum."""
 _FIRST_CHECK = 3
 """Before this step, such a value can hide at any `tol`."""
-_MARGIN = 0.1
+MARGIN = 0.1
 """Steps on a formed matrix are cheap, so they go on to this share of what the contract allows."""
 _NEAR, _FEW_STEPS = 100.0, 3
 """Residuals within this factor of their goal reach it in about this many steps."""
@@ -62,9 +62,7 @@ class Forecast(NamedTuple):
     @classmethod
     def on_gram(cls, problem: Problem, precision: Precision) -> Forecast:
         entries, rates = problem.size**2 * precision.accumulator.itemsize / 8, problem.rates
-        return cls._best(
-            problem, _MARGIN, lambda p: entries * (2 * p * rates.thin + rates.read), 16
-        )
+        return cls._best(problem, MARGIN, lambda p: entries * (2 * p * rates.thin + rates.read), 16)
 
     @classmethod
     def _best(
@@ -117,7 +115,7 @@ def iterate(
     view, goal, is_formed = gram.view, problem.goal, gram.square is not None
     patience, rng = forecast.steps * budget / forecast.cost, np.random.default_rng(problem.seed)
     lanczos = Lanczos(view.backend, gram.times, view.size, forecast.panel, rng)
-    steps, due, aim = 0, _FIRST_CHECK, _MARGIN if is_formed else 1.0
+    steps, due, aim = 0, _FIRST_CHECK, MARGIN if is_formed else 1.0
     target: _Target | None = None
     spectrum, history = (np.empty(0), np.empty(0)), list[tuple[int, float]]()
     count = goal.wanted if isinstance(goal.wanted, int) else 1
@@ -151,7 +149,10 @@ def iterate(
                 ritz = lanczos.ritz()
             # After a restart, the random start is no longer in the basis.
             spectrum = spectrum if lanczos.restarted else quadrature(lanczos, ritz)
-            solution, target, hopeless = _assess(gram, goal, lanczos, ritz, spectrum, count)
+            known = min(count + 1, lanczos.dimension)
+            sizes = np.abs(np.diagonal(lanczos.projected)) @ ritz.coordinates[:, :known] ** 2
+            vectors = lanczos.vectors(ritz, known)
+            solution, target, hopeless = assess(gram, goal, ritz, vectors, spectrum, count, sizes)
             solution, distance = solution._replace(passes=steps), target.distance(ritz)
             if complete or (hopeless and not must_converge):
                 return solution
@@ -188,22 +189,29 @@ def unconverged(solution: Solution) -> Solution:
     return solution._replace(estimate=estimate, gave_up=True)
 
 
-def _assess(
-    gram: Gram, goal: Goal, lanczos: Lanczos, ritz: Ritz, spectrum: tuple[Host, Host], count: int
+def assess(
+    gram: Gram,
+    goal: Goal,
+    ritz: Ritz,
+    vectors: Array,
+    spectrum: tuple[Host, Host],
+    count: int,
+    sizes: Host | None = None,
 ) -> tuple[Solution, _Target, bool]:
-    """The solution, what its residuals must reach, and whether rounding alone fails it."""
-    view, rounding = gram.view, gram.rounding
-    known = min(count + 1, lanczos.dimension)
+    """The solution, what its residuals must reach, and whether rounding alone fails it.
+
+    `vectors` has one more than `count`, where there is one. Unless the products were with a float64
+    matrix, `sizes` says how large those were that make up each vector's image.
+    """
+    view, rounding, known = gram.view, gram.rounding, vectors.shape[1]
     squares, residuals = ritz.squares[:known], ritz.residuals[:known]
-    vectors = lanczos.vectors(ritz, known)
     noise = rounding.noise(squares, vectors)
-    absolute = 2 * accuracy.eigh_rounding(lanczos.dimension) * squares[0]
+    absolute = 2 * accuracy.eigh_rounding(len(ritz.squares)) * squares[0]
     left_over = max(0.0, view.columns.total - float(squares[:count].sum()))
     # What the leading values leave of the trace. In a formed matrix, their rounding cancels.
     tail_error = rounding.outside(vectors[:, :count], left_over) + count * absolute
-    if gram.square is None or gram.precision.accumulator == F32:
+    if sizes is not None and (gram.square is None or gram.precision.accumulator == F32):
         # Each product was rounded in proportion to the size of its own basis vector's image.
-        sizes = np.abs(np.diagonal(lanczos.projected)) @ ritz.coordinates[:, :known] ** 2
         relative = rounding.relative if gram.square is None else FLOAT32.rounding
         longer = view.data.table.thin_rounding if gram.square is None else 1.0
         own = noise.own + relative * sizes / 4

@@ -54,7 +54,8 @@ class Problem(NamedTuple):
         rates, share = self.rates, 1.0 if vectors is None else min(1.0, 2 * vectors / size)
         # Below a thousand, the part that is not a matrix product is most of it.
         work = size**2 * (size + 1000)
-        return (rates.eigenvalues + share * (rates.eigh - rates.eigenvalues)) * work
+        rate = rates.eigenvalues + share * (rates.eigh - rates.eigenvalues)
+        return rate * work + rates.column * size
 
     def squares_bytes(self, matrices: int) -> float:
         return 8.0 * matrices * self.size**2

@@ -62,7 +62,7 @@ class Costs(NamedTuple):
     @classmethod
     def dense(cls, length: float, across: int, rates: Rates, fetch: float = 0.0) -> Costs:
         entries = length * across
-        gram = entries * (across + rates.read)
+        gram = entries * (across + rates.read) * rates.square
         return cls(fetch, gram, entries * rates.read / 2, entries * 4 * rates.thin)
 
 

@@ -58,13 +58,16 @@ CONTENTS = {
     "cupy.fft": {},
     "cupy.cuda": {
         **_each("Device Event Stream get_current_stream", _same, machine),
+        "get_cublas_handle": machine.current_card,
         "is_available": lambda: machine.now.has_driver,
     },
+    "cupy.cuda.cublas": {**cublas.CONSTANTS, "gemmStridedBatchedEx": cublas.gemm_of_bytes},
     "cupy.cuda.device": {"Device": machine.Device},
     "cupy.cuda.memory": {"OutOfMemoryError": machine.OutOfMemoryError},
     "cupy.cuda.runtime": {
         "CUDARuntimeError": machine.CUDARuntimeError,
         "getDeviceCount": machine.device_count,
+        **cublas.TYPES,
         **extras.RUNTIME,
     },
     "cupyx": {

@@ -2,6 +2,7 @@
 
 import operator
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -213,6 +214,11 @@ class ndarray:
     min = reduction(np.min)
     max = reduction(np.max)
     T = property(viewer(np.transpose))
+
+    @property
+    def data(self):
+        """An address would lose what the checks need, so the array stands for its own."""
+        return SimpleNamespace(ptr=self)
 
     @property
     def device(self):

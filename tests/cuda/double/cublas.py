@@ -1,9 +1,14 @@
 """cupy.cublas, with its hidden copies and its one wrong answer. It ignores CUPY_TF32."""
 
+import ctypes
+
 import numpy as np
 
 from tests.cuda.double import machine
 from tests.cuda.double.arrays import factors, hidden_copy, read
+
+TYPES = {"CUDA_R_8I": np.int8, "CUDA_R_32I": np.int32}
+CONSTANTS = {f"CUBLAS_{name}": name for name in ("OP_N", "OP_T", "COMPUTE_32I", "GEMM_DEFAULT")}
 
 
 def _operands(out, *inputs):
@@ -44,3 +49,28 @@ def syrk(trans, a, out, beta=0.0, lower=False):
     _accumulate(target, a, a.T, beta, triangle if lower else triangle.T)
     machine.now.launch(a, target, flops=a.size * (len(a) + 1))
     return out
+
+
+def _batch(values, dtype, leading, stride, count, rows, columns):
+    """Matrices in column order, as cuBLAS finds them from an address."""
+    assert values.dtype == dtype
+    assert values.flags.c_contiguous
+    assert not (leading | stride) * values.itemsize % 16, "cuBLAS is slow, or refuses"
+    assert rows <= leading < 2**31
+    assert (count - 1) * stride + (columns - 1) * leading + rows <= values.size
+    strides = np.multiply((stride, 1, leading), values.itemsize)
+    return np.lib.stride_tricks.as_strided(values, (count, rows, columns), strides)
+
+
+def gemm_of_bytes(handle, transa, transb, m, n, k, alpha, *rest):
+    machine.now.require("cublas")
+    a, b, beta, c, (count, *how) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
+    assert handle == machine.current_card()
+    assert [transa, transb, *how] == ["OP_T", "OP_N", "COMPUTE_32I", "GEMM_DEFAULT"]
+    assert [ctypes.c_int32.from_address(scalar).value for scalar in (alpha, beta)] == [1, 0]
+    assert k < 2**17, "a sum could overflow"
+    left, right = (_batch(read(x), *more, count, k, size) for (x, *more), size in ((a, m), (b, n)))
+    target = _batch(c[0]._touch(writes=True), *c[1:], count, m, n)
+    if not machine.now.dry:
+        target[...] = left.mT.astype(float) @ right.astype(float)
+    machine.now.launch(left, target, flops=2 * target.size * k)

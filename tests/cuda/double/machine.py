@@ -32,6 +32,7 @@ class Card:
     peak: int = 0
     operations: int = 0
     float64_ratio: int = 2
+    compute_capability: str = "90"
 
 
 class _PerThread(threading.local):
@@ -144,6 +145,10 @@ class Device:
     @property
     def attributes(self):
         return {"SingleToDoublePrecisionPerfRatio": now.cards[self.id].float64_ratio}
+
+    @property
+    def compute_capability(self):
+        return now.cards[self.id].compute_capability
 
     @property
     def mem_info(self):

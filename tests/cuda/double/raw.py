@@ -1,6 +1,6 @@
 """RawKernel, which runs the kernel's own source on the CPU, one thread after another.
 
-That serves kernels whose threads share nothing, and the shim offers no means to share.
+That serves kernels whose threads share nothing but atomic totals. The shim offers no more.
 """
 
 import ctypes
@@ -24,6 +24,11 @@ _SHIM = """
 #define __device__ static inline
 #define fabs __builtin_fabs
 #define rint __builtin_rint
+#define fabsf __builtin_fabsf
+#define fminf __builtin_fminf
+#define fmaxf __builtin_fmaxf
+static void atomicMax(unsigned* to, unsigned x) { if (x > *to) *to = x; }
+static void atomicAdd(unsigned long long* to, unsigned long long x) { *to += x; }
 static thread_local struct { unsigned x; } blockIdx, blockDim, threadIdx;
 static unsigned __float_as_uint(float x) { unsigned y; __builtin_memcpy(&y, &x, 4); return y; }
 static float __uint_as_float(unsigned x) { float y; __builtin_memcpy(&y, &x, 4); return y; }
@@ -68,7 +73,19 @@ def _build(code, name):
     with tempfile.TemporaryDirectory() as folder:
         library = Path(folder, "kernel.so")
         subprocess.run(
-            [COMPILER, "-std=c++17", "-O1", "-shared", "-fPIC", "-o", library, "-x", "c++", "-"],
+            [
+                COMPILER,
+                "-std=c++17",
+                "-O1",
+                "-fno-strict-aliasing",
+                "-shared",
+                "-fPIC",
+                "-o",
+                library,
+                "-x",
+                "c++",
+                "-",
+            ],
             input=_SHIM + code + _LAUNCHER.replace("CALL", f"{name}({call})"),
             text=True,
             check=True,
@@ -80,7 +97,8 @@ def _build(code, name):
 
 
 class RawKernel:
-    def __init__(self, code, name):
+    def __init__(self, code, name, options):
+        assert options == ("--std=c++17",)
         self.code, self.name = code, name
 
     def __call__(self, grid, block, args):

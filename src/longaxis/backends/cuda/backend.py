@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from longaxis.backends.base import Backend, Rates
+from longaxis.backends.base import Backend, Rates, Spectrum
 from longaxis.backends.blocks import Block
 from longaxis.backends.centring import Centring
-from longaxis.backends.cpu import NUMPY
 from longaxis.backends.cuda import kernel
 from longaxis.backends.cuda.blocks import CudaBlock
 from longaxis.backends.cuda.loading import first_use_of, load_cupy
+from longaxis.backends.cuda.projector import projector
 from longaxis.backends.cuda.sparse import CudaSparseBlock, densify
+from longaxis.backends.host import host_backend
 from longaxis.backends.libraries import lies_on
 from longaxis.dtypes import F32, F64, Array, DType, Host
 from longaxis.errors import DeviceError
@@ -27,8 +28,18 @@ TRIED_CARDS: set[int] = set()
 class CudaBackend(Backend):
     """CuPy on one card, on the caller's current stream."""
 
-    # From data sheets: a card has far more flops per byte, and per launch, than a CPU.
-    rates = Rates(read=300.0, sparse=100.0, eigh=200.0, eigenvalues=200.0, call=2e10)
+    # Measured on an H100, which has far more flops per byte, and per launch, than a CPU.
+    rates = Rates(
+        read=300.0,
+        square=3.7,
+        sparse=100.0,
+        eigh=35.0,
+        eigenvalues=35.0,
+        column=6e8,
+        call=4e10,
+        purify=60.0,
+    )
+    integer_price = 0.12
     # Only a card can tell whether these three are right, so `bench.choices` times both sides.
     fast_ratio = 2
     """Float32's speed over float64's on cards for data centres, where tensor cores then close the
@@ -36,7 +47,7 @@ class CudaBackend(Backend):
     syrk_width = 1024
     """From here on syrk halves the flops. A smaller triangle may leave most of a card idle."""
     host_width = 256
-    """Up to here the host factorises the small matrices of an iteration, which saves waits."""
+    """Up to here the host factorises a matrix, which is faster than the card's solvers."""
 
     def __init__(self, index: int | None) -> None:
         cupy = load_cupy()
@@ -53,6 +64,8 @@ class CudaBackend(Backend):
         super().__init__(xp, device, f"cuda:{device.id}")
         self.cupy, self.cupyx = cupy, cupyx
         ratio = device.attributes.get("SingleToDoublePrecisionPerfRatio", 64)
+        # Tensor cores take integers from Turing on.
+        self.has_integer_products = int(device.compute_capability) >= 75
         self.has_fast_float64 = ratio <= self.fast_ratio
         self.rates = self.rates._replace(float64=1.0 if self.has_fast_float64 else ratio / 2)
         # Just under the price of float32 in slabs, or between that and float64 in slabs.
@@ -124,7 +137,7 @@ class CudaBackend(Backend):
         if centring.fine is None and centring.down is None:
             return CudaBlock(self, raw, dtype, centring)
         centred, roots = centring.apply(self, raw, dtype)
-        return CudaBlock(self, centred, dtype, roots=roots)
+        return CudaBlock(self, centred, dtype, Centring(first=centring.first), roots)
 
     def sparse_block(self, raw: Any, centring: Centring, dtype: DType) -> Block:
         return CudaSparseBlock.of(self, raw, centring, F64)
@@ -194,7 +207,17 @@ class CudaBackend(Backend):
             return self, matrix
         on_host = self.to_host(matrix)
         # With values that are not finite, the card's own checks raise the error.
-        return (NUMPY, on_host) if np.isfinite(on_host).all() else (self, matrix)
+        return (host_backend(), on_host) if np.isfinite(on_host).all() else (self, matrix)
+
+    def spectrum(self, matrix: Array, count: int | None = None) -> Spectrum:
+        small, placed = self.factoriser(matrix)
+        if small is self:
+            return super().spectrum(matrix, count)
+        values, leading = small.spectrum(placed, count)
+        return Spectrum(values, lambda wanted: self.asarray(leading(wanted)))
+
+    def projector(self, matrix: Array, rank: int, slack: int) -> Array | None:
+        return projector(self, matrix, rank, slack)
 
     def _inverse_of_lower(self, triangles: Any) -> Array:
         from cupyx.scipy.linalg import solve_triangular

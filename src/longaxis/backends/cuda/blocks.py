@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from longaxis.backends.blocks import Block
 from longaxis.backends.centring import Centring
-from longaxis.backends.cuda import kernel
+from longaxis.backends.cuda import digits, kernel
 from longaxis.dtypes import F64, Array, DType, Parts
 
 if TYPE_CHECKING:
@@ -59,10 +59,12 @@ class CudaBlock(Block):
         return (square, totals[0]) if sums else (square,)
 
     def exact_gram(self, *, sums: bool) -> Parts:
-        if not self.backend.has_fast_float64:
+        if not self.backend.has_integer_products:
             return super().exact_gram(sums=sums)
-        # No sum of products of bytes outgrows a float64.
-        return self.long_gram(len(self.raw), sums=sums)
+        return digits.integer_gram(self.backend, self.raw, self._steps(), None)[: 1 + sums]
+
+    def integer_gram(self) -> Parts:
+        return digits.integer_gram(self.backend, self.raw, self._steps(), self.centring.first)
 
     def long_gram(self, longest: int, *, sums: bool) -> Parts:
         """As `gram`, in float64 running sums of up to this many terms."""
@@ -108,28 +110,26 @@ class CudaBlock(Block):
         is_ready = centring.is_plain and raw.dtype == dtype and raw.flags.forc
         if is_ready and not powers:
             return raw, None
-        steps = kernel.Steps(
-            backend.vector(centring.shift, kernel.exact_type(raw.dtype, dtype)),
+        out = backend.empty_like(raw, dtype) if keeps and not is_ready else None
+        totals = kernel.centre(backend.cupy, raw, dtype, self._steps(), out, powers)
+        return raw if is_ready else out, totals
+
+    def _steps(self) -> kernel.Steps:
+        backend, dtype, centring = self.backend, self.dtype, self.centring
+        return kernel.Steps(
+            backend.vector(centring.shift, kernel.exact_type(self.raw.dtype, dtype)),
             backend.vector(centring.up, dtype),
             None if centring.roots is None else self.roots,
             self.roots,
         )
-        out = backend.empty_like(raw, dtype) if keeps and not is_ready else None
-        totals = kernel.centre(backend.cupy, raw, dtype, steps, out, powers)
-        return raw if is_ready else out, totals
 
 
 class _Transposed(CudaBlock):
     """It is centred only if it is used as it is, since some passes just turn it back."""
 
     def __init__(self, block: CudaBlock) -> None:
-        self.backend, self.dtype, self.centring, self.roots = (
-            block.backend,
-            block.dtype,
-            _PLAIN,
-            None,
-        )
-        self._block = block
+        self.backend, self.dtype, self.roots, self._block = block.backend, block.dtype, None, block
+        self.centring = Centring(first=block.centring.first)
 
     @cached_property
     def raw(self) -> Any:

@@ -1,4 +1,4 @@
-"""Compiling and launching centre.cu."""
+"""Compiling and launching the kernels in this folder's .cu files."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longaxis.dtypes import F64, Array, DType, stored_as
+from longaxis.dtypes import F32, F64, Array, DType, stored_as
 
 C_TYPES = {
     "bool": "bool",
@@ -26,7 +26,7 @@ C_TYPES = {
 }
 _BLOCK_THREADS, _WARP = 256, 32
 _ENOUGH_THREADS = 2**18
-_SHORTEST_RUN, _LONGEST_RUN = 16, 256
+_SHORTEST_RUN, LONGEST_RUN = 16, 256
 """A run is one running sum, and 256 squares of bytes stay exact in float32."""
 _FEW_RUNS = 2048
 """CuPy adds up columns on one thread block for every 32 of them, however many rows there are."""
@@ -43,21 +43,53 @@ class Steps(NamedTuple):
     weights: Array | None = None
     """For the column sums alone."""
 
+    def contiguous(self, cupy: Any) -> list[Array | None]:
+        """A kernel sees no strides but those that it is told."""
+        return [v if v is None else cupy.ascontiguousarray(v) for v in self]
+
+
+class Program(NamedTuple):
+    """A kernel, and the types that it is compiled for: see entries.cu."""
+
+    file: str
+    name: str
+    raw: DType = F32
+    work: DType = F32
+
+
+CENTRE = Program("centre.cu", "centre")
+TO_DIGITS, FROM_DIGITS = Program("digits.cu", "to_digits"), Program("digits.cu", "from_digits")
+PURIFY = Program("projector.cu", "purify")
+
 
 def exact_type(raw: DType, work: DType) -> DType:
     """The type in which a shift is subtracted."""
     return work if stored_as(raw).fits_float32 else F64
 
 
-def source(raw: DType, work: DType) -> str:
+def source(program: Program) -> str:
+    file, _, raw, work = program
     types = {"Raw": raw, "Exact": exact_type(raw, work), "Work": work}
     names = "".join(f"#define {name} {C_TYPES[dtype.name]}\n" for name, dtype in types.items())
-    return names + Path(__file__).with_name("centre.cu").read_text(encoding="ascii")
+    paths = (Path(__file__).with_name(name) for name in ("entries.cu", file))
+    return names + "".join(path.read_text(encoding="ascii") for path in paths)
 
 
 @cache
-def _compiled(cupy: Any, raw: DType, work: DType) -> Any:
-    return cupy.RawKernel(source(raw, work), "centre")
+def _compiled(cupy: Any, program: Program) -> Any:
+    return cupy.RawKernel(source(program), program.name, options=("--std=c++17",))
+
+
+def launch(cupy: Any, program: Program, threads: int, *arguments: Any) -> None:
+    """Each argument is an array on the card, a whole number, or None for a null pointer."""
+    blocks = -(-threads // _BLOCK_THREADS)
+    _compiled(cupy, program)((blocks,), (_BLOCK_THREADS,), tuple(map(_argument, arguments)))
+
+
+def run_length(matrix: Any) -> int:
+    """The rows that one thread takes: a power of two that leaves enough threads."""
+    length = min(max(matrix.size // _ENOUGH_THREADS, _SHORTEST_RUN), LONGEST_RUN)
+    return 1 << int(length).bit_length() - 1
 
 
 def is_by_columns(matrix: Any) -> bool:
@@ -69,17 +101,11 @@ def centre(cupy: Any, x: Any, work: DType, steps: Steps, y: Any = None, powers: 
     (rows, columns), by_columns = x.shape, is_by_columns(x)
     if not x.size:
         return cupy.zeros((powers, columns))
-    length = min(max(x.size // _ENOUGH_THREADS, _SHORTEST_RUN), _LONGEST_RUN)
-    runs = max(-(-rows // length), min(rows, _WARP) if by_columns else 1)
+    runs = max(-(-rows // run_length(x)), min(rows, _WARP) if by_columns else 1)
     totals = cupy.empty((runs, powers * columns), F64) if powers else None
-    # A kernel sees no strides but those that it is told.
-    vectors = [v if v is None else cupy.ascontiguousarray(v) for v in steps]
-    arguments = (*_strided(x), *_strided(y), *vectors, totals, powers, rows, columns, runs)
-    _compiled(cupy, x.dtype, work)(
-        (-(-runs * columns // _BLOCK_THREADS),),
-        (_BLOCK_THREADS,),
-        tuple(map(_argument, (*arguments, by_columns))),
-    )
+    arrays = (*strided(x), *strided(y), *steps.contiguous(cupy), totals)
+    program = CENTRE._replace(raw=x.dtype, work=work)
+    launch(cupy, program, runs * columns, *arrays, powers, rows, columns, runs, by_columns)
     return None if totals is None else column_sums(cupy, totals).reshape(powers, columns)
 
 
@@ -92,7 +118,7 @@ def column_sums(cupy: Any, matrix: Any) -> Any:
     return cupy.sum(matrix, axis=0, dtype=F64)
 
 
-def _strided(matrix: Any) -> tuple[Any, ...]:
+def strided(matrix: Any) -> tuple[Any, ...]:
     if matrix is None:
         return None, 0, 0
     return matrix, *(stride // matrix.itemsize for stride in matrix.strides)
@@ -101,4 +127,4 @@ def _strided(matrix: Any) -> tuple[Any, ...]:
 def _argument(value: Any) -> Any:
     if value is None:
         return _NULL
-    return np.int64(value) if isinstance(value, int) else value
+    return np.int64(value) if isinstance(value, int | np.integer) else value
