@@ -48,3 +48,15 @@ def test_with_every_component_no_row_stands_out():
     assert (pca.reconstruction_error(X) <= error).all()
     with pytest.raises(ValueError, match="'new' or 'fitted'"):
         pca.control_limits(rows="old")
+
+
+@pytest.mark.parametrize("spread", [0.5, 1.0])
+@pytest.mark.parametrize("rows", [40, 400])
+def test_sampling_weights_keep_the_rate(rows, spread):
+    rng, flags = np.random.default_rng(0), []
+    for _ in range(4000 // rows):
+        X = rng.normal(size=(rows, 10)) * np.geomspace(3, 1, 10)
+        pca = PCA(3).fit(X, sample_weight=rng.lognormal(0, spread, rows))
+        t2, error = pca.control_limits(0.05, rows="fitted")
+        flags.append([pca.hotelling_t2(X) > t2, pca.reconstruction_error(X) > error])
+    assert np.mean(flags, axis=(0, 2)) == pytest.approx([0.05, 0.05], abs=0.025)

@@ -445,3 +445,38 @@ def as_polars(data):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mean", "deviation"), [("float32", 1.7e9, 130), ("float16", 100, 0.06)]
+)
+def test_one_gap_keeps_a_coarse_column(dtype, mean, deviation):
+    full = np.random.default_rng(0).normal([mean, 0, 0], [deviation, 0.1, 0.1], (500, 3))
+    data = full.astype(dtype)
+    expected = PCA().fit(data).explained_variance_
+    data[0, 1] = np.nan
+    assert_allclose(fit(data, None).explained_variance_, expected, rtol=0.02)
+
+
+def test_a_real_total_is_found_beside_a_direction_that_is_merely_small():
+    data = load("HistData/DrinksWages").astype(float)
+    right, data[3, 1] = data[3, 1], np.nan
+    pca = fit(data, None)
+    assert pca.rank_ == 3
+    assert pca.impute(data)[3, 1] == pytest.approx(right, abs=1e-4)
+
+
+def test_repeats_do_not_make_a_wide_table_tall():
+    data, full = gappy(20, 60, share=0.1)
+    errors = [
+        np.std(fit(data, weights=weights).impute(data) - full)
+        for weights in (None, np.full(20, 1000))
+    ]
+    assert errors[1] < 1.25 * errors[0]
+
+
+def test_a_filled_table_needs_no_filling_of_its_empty_column():
+    data = np.column_stack([X, np.full(len(X), np.nan)])
+    pca = fit(data)
+    filled, scores = pca.impute(data), pca.transform(data)
+    assert_allclose(pca.set_params(missing="raise").transform(filled), scores, atol=1e-12)

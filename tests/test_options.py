@@ -167,7 +167,14 @@ def test_dividing_by_a_subnormal_deviation_is_refused():
 
 @pytest.mark.parametrize(
     ("dtype", "mean", "deviation"),
-    [("float16", 1013, 1.5), ("float16", 1000, 1), ("float32", 1.7e9, 300), ("bfloat16", 300, 4)],
+    [
+        ("float16", 1013, 1.5),
+        ("float16", 1000, 1),
+        ("float32", 1.7e9, 300),
+        ("bfloat16", 300, 4),
+        ("float16", 2021, 1.1),
+        ("float32", 1e9, 200),
+    ],
 )
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_a_coarse_column_is_data(dtype, mean, deviation, method):
@@ -178,6 +185,13 @@ def test_a_coarse_column_is_data(dtype, mean, deviation, method):
     pca = getattr(PCA(scale=True), method)(X if dtype == "bfloat16" else X.astype(dtype))
     assert float(pca.scale_[0]) == pytest.approx(deviation, rel=0.1)
     assert float(pca.explained_variance_.sum()) == pytest.approx(2, rel=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "level", "spike"), [("float16", 1013, 7), ("float32", 1e7, 20)])
+def test_a_few_spikes_in_a_coarse_column_are_data(dtype, level, spike):
+    X = np.random.default_rng(0).normal([level, 0], [0, 1], (500, 2)).astype(dtype)
+    X[:2, 0] += spike
+    assert (PCA(scale=True).fit(X).hotelling_t2(X)[:2] > 200).all()
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

@@ -90,3 +90,14 @@ def test_a_negative_weight_is_named_by_position():
         PCA(2, column_weight=[1, 1, 1, -0.001, 1, 1]).fit(FULL)
     with pytest.raises(ValueError, match=r"-0\.001, in row 59"):
         PCA(2).fit(FULL, sample_weight=[1] * 59 + [-0.001])
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("zero", [0, -4e-8])
+def test_the_score_leaves_out_rows_of_weight_0(container, zero):
+    data, weights = CONTAINERS[container](holed(rows=True, columns=False)), np.where(ROWS, 1, zero)
+    expected = PCA(2).fit(FULL[ROWS]).score(FULL[ROWS])
+    pca = PCA(2).fit(data, sample_weight=weights)
+    assert pca.score(data, sample_weight=weights) == pytest.approx(expected, rel=1e-5)
+    with pytest.raises(ValueError, match=r"NaN|missing|masked"):
+        pca.score(data, sample_weight=~ROWS)

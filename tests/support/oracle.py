@@ -56,7 +56,9 @@ def standardised(X, weights=None, center=True, scale=False):
 @np.errstate(all="ignore")
 def _is_rounding(deviation, size, eps):
     step = eps * 2 ** np.floor(np.log2(size * (1 + 2 * eps)))
-    nearest = np.where(size < 1e4, np.round(size), 10 ** np.round(np.log10(size)))
+    power = np.minimum(10 ** np.round(np.log10(size)), 1e6)
+    nearest = np.where(size < 1e4, np.round(size), power)
+    step = np.where((step < 0.25) | (abs(size - power) <= step), step, 0.0)
     is_total = (eps < 1e-15) | ((eps < 1e-6) & (abs(nearest / size - 1) <= 4 * eps))
     return deviation <= np.where(is_total, 2 * eps * size, 1.25 * step)
 

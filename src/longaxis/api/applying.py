@@ -96,7 +96,7 @@ class Applying(Base, TransformerMixin):
         with self._open_for(map, rows, fills=True) as table:
             filled = with_leading(table.deliver(imputation.impute(table, map.masked)), leading)
         filled = with_gaps_from(X, filled)
-        # Masked arrays and netCDF variables have a mask. So, in another sense, have frames.
+        # Masked arrays and netCDF variables have a mask. Frames have a method of that name.
         is_masked = map.masked and isinstance(filled, np.ndarray) and hasattr(X, "mask")
         return np.ma.masked_invalid(filled) if is_masked else filled
 

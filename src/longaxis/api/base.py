@@ -227,14 +227,20 @@ class Base:
             X, result, steps(stored_as(X.dtype).output, X.shape[-1]).matrix
         )
 
-    def _open_for(self, map: AffineMap, X: Any, *, fills: bool = False) -> Table:
-        """To apply the map. Gaps are filled, or ignored in the columns that count for nothing."""
+    def _open_for(
+        self, map: AffineMap, X: Any, *, fills: bool = False, spares: bool = False
+    ) -> Table:
+        """To apply the map. Gaps are filled, or ignored in the columns that count for nothing.
+
+        A caller that `spares` some rows gets their nulls as NaN, and not an error.
+        """
         fills, vectors = fills or read_missing(self.missing), max(len(map.axes), 1)
         # An edit can give those columns a part in the axes.
-        ignored = map.weightless if map.weightless and not map.axes[:, map.weightless].any() else ()
-        table = self._open_checked(X, Request(self._resources(), vectors, fills or bool(ignored)))
+        ignored = map.left_out if map.left_out and not map.axes[:, map.left_out].any() else ()
+        takes_gaps = fills or spares or bool(set(ignored) - set(map.masked))
+        table = self._open_checked(X, Request(self._resources(), vectors, takes_gaps))
         if not fills:
-            return ignoring_gaps_in(table, ignored + map.masked) if ignored else table
+            return ignoring_gaps_in(table, ignored) if ignored else table
         with table:
             if not may_have_gaps(table):
                 return table

@@ -10,7 +10,9 @@ import numpy as np
 from longaxis.api.base import Base
 from longaxis.api.parameters import refusal, weights_for
 from longaxis.backends.libraries import to_host
-from longaxis.dtypes import F64, Array
+from longaxis.dtypes import F64, Array, Host
+from longaxis.fit.fitting import sparing
+from longaxis.matrix.weights import has_zeros
 from longaxis.model import density, imputation, limits
 from longaxis.model.contributions import contributions
 from longaxis.model.distances import distances
@@ -20,6 +22,7 @@ from longaxis.model.record import Model
 from longaxis.model.summary import Summary
 from longaxis.tables.labelling import labelled_like
 from longaxis.tables.leading import as_rows, with_leading
+from longaxis.tables.table import Table
 
 
 class Diagnostics(Base):
@@ -135,14 +138,16 @@ class Diagnostics(Base):
         -2.88
         """
         model, (rows, leading) = self._distribution("score"), as_rows(X)
-        with self._open_for(model.map, rows) as table:
-            roots = None
-            if sample_weight is not None:
-                roots = weights_for(X, sample_weight, table, leading).roots
+        with self._open_for(model.map, rows, spares=has_zeros(sample_weight)) as table:
+            weights = weights_for(X, sample_weight, table, leading)
             dtype = self._dtype_for(model.map, table.stored.output)
-            # In float64, since wide data has scores too large for float32 to hold to 0.05.
-            scores = to_host(imputation.log_likelihood(model, table, dtype, F64))
-        if roots is None:
+
+            def likelihoods(rows: Table) -> Host:
+                # In float64, since wide data has scores too large for float32 to hold to 0.05.
+                return to_host(imputation.log_likelihood(model, rows, dtype, F64))
+
+            scores = sparing(table, weights, likelihoods)
+        if (roots := weights.roots) is None:
             return float(np.mean(scores))
         if not (counts := roots.weights > 0).any():
             raise ValueError("Every sample weight is zero. Give at least one row a weight.")

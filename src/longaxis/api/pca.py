@@ -27,8 +27,8 @@ from longaxis.api.parameters import (
 )
 from longaxis.api.rotation import Rotation
 from longaxis.api.state import State, leading_count
-from longaxis.backends.libraries import to_host
 from longaxis.fit import fitting
+from longaxis.matrix.weights import has_zeros
 from longaxis.model import affine, edits, imputation
 from longaxis.model.affine import FewRows, is_few_rows
 from longaxis.model.fitted import Fitted, Settings
@@ -495,11 +495,8 @@ class PCA(
 
 def _request(resources: Resources, settings: Settings, sample_weight: Any) -> Request:
     """Nulls and masked entries are read as NaN wherever they might count for nothing."""
-    has_zeros = any(
-        weights is not None and not np.all(np.ma.filled(to_host(weights), 1))
-        for weights in (sample_weight, settings.column_weight)
-    )
-    return Request(resources, None, settings.imputes or has_zeros)
+    spares = has_zeros(sample_weight) or has_zeros(settings.column_weight)
+    return Request(resources, None, settings.imputes or spares)
 
 
 def load(path: str | os.PathLike[str]) -> PCA:

@@ -46,7 +46,7 @@ def fit_table(table: Table, weights: Weights, settings: Settings) -> tuple[Fitte
     weightless = left_out.weightless_columns(settings, table.layout)
     if weightless or settings.imputes or settings.n_components == "parallel":
         return _of_kept(table, weights, settings, weightless)
-    return _sparing(table, weights, lambda t: _of_all(t, weights, settings)), None
+    return sparing(table, weights, lambda t: _of_all(t, weights, settings)), None
 
 
 def _counted(table: Table, weights: Weights) -> Table:
@@ -57,7 +57,7 @@ def _counted(table: Table, weights: Weights) -> Table:
     return with_zeros_in(table, table.layout.masked) if table.layout.masked else table
 
 
-def _sparing[T](table: Table, weights: Weights, work: Callable[[Table], T]) -> T:
+def sparing[T](table: Table, weights: Weights, work: Callable[[Table], T]) -> T:
     """NaN where nothing counts is no gap. Only a table that has some pays for reading around it."""
     try:
         return work(table)
@@ -114,7 +114,7 @@ def add_batch(
     stream = _resumed(earlier, settings) if earlier else Stream(layout.width, settings.center)
     if weightless:
         table = left_out.with_batch_means(table, weights, weightless)
-    added = _sparing(table, weights, lambda t: streams.add(stream, t, weights, settings))
+    added = sparing(table, weights, lambda t: streams.add(stream, t, weights, settings))
     return Fitted(layout, settings, None, added)
 
 
@@ -142,7 +142,7 @@ def _of_kept(
     )
     own = left_out.narrowed(settings, kept)
     if settings.imputes and has_gaps(narrow) and has_gaps(_counted(narrow, weights)):
-        observed, may_have_gaps = rows.survey(narrow, weights, settings.center), True
+        observed, may_have_gaps = rows.survey(narrow, weights, settings), True
         if empty := kept[observed.shares == 0].tolist():
             # A column that was never observed is left out, as a masked one is.
             table = copy(table)
@@ -150,9 +150,9 @@ def _of_kept(
             return _of_kept(table, weights, settings, weightless)
         model = _with_gaps(observed, own)
     elif weightless or settings.n_components == "parallel":
-        model = _sparing(narrow, weights, lambda t: _chosen(t, weights, own))
+        model = sparing(narrow, weights, lambda t: _chosen(t, weights, own))
     else:
-        fitted = _sparing(table, weights, lambda t: _of_all(t, weights, settings))
+        fitted = sparing(table, weights, lambda t: _of_all(t, weights, settings))
         assert fitted.model is not None
         normal = _later_gaps(narrow, weights, own).among(kept, mean)
         return fitted._replace(model=fitted.model._replace(gap_model=normal)), None
@@ -169,7 +169,7 @@ def _of_kept(
 
 def _later_gaps(table: Table, weights: Weights, settings: Settings) -> Normal:
     """The rows have no gaps, but those to be transformed may."""
-    return rows.fit_distribution(rows.survey(table, weights, settings.center), settings).normal
+    return rows.fit_distribution(rows.survey(table, weights, settings), settings).normal
 
 
 def _chosen(table: Table, weights: Weights, settings: Settings) -> Model:

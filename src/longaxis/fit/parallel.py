@@ -43,7 +43,7 @@ def thresholds(table: Table, weights: Weights, model: Model, settings: Settings)
 def thresholds_with_gaps(observed: Observed, model: Model, settings: Settings) -> Host:
     """A fit of each permuted table would be too dear, so the test is made with means in the gaps.
 
-    Each threshold then stands to the model's share as it does to that table's.
+    Each threshold is then multiplied by the model's share over that table's share.
     """
     table, weights = observed.table, observed.weights
     plain = settings._replace(n_components=model.n_components, tol=_ROUGH, whiten=False)

@@ -17,6 +17,10 @@ _LONG_SUM = 2.0
 """A deviation of this many ε times the mean is what adding up a few hundred shares can leave."""
 _LARGEST_WHOLE = 1e4
 """Above this, a float32 mean is often whole by chance, so only powers of ten count as round."""
+_LARGEST_TOTAL = 1e6
+_MOST_NOISE = 0.25
+_COARSE = 0.25
+"""Measurements come in steps of this size or more, as years do. So such steps are data."""
 
 
 def is_rounding(deviation: Host, mean: Host, eps: float | Host) -> Host:
@@ -29,9 +33,11 @@ def is_rounding(deviation: Host, mean: Host, eps: float | Host) -> Host:
     spacing = eps * np.ldexp(0.5, np.frexp(size * (1 + 2 * eps))[1])
     # Totals are round numbers. In float64 no data is so coarse, and 16-bit sums run in float32.
     with np.errstate(divide="ignore", invalid="ignore"):
-        nearest = np.where(size < _LARGEST_WHOLE, np.round(size), 10 ** np.round(np.log10(size)))
+        power = np.minimum(10 ** np.round(np.log10(size)), _LARGEST_TOTAL)
+    nearest = np.where(size < _LARGEST_WHOLE, np.round(size), power)
     is_round = (np.abs(size - nearest) <= 2 * _LONG_SUM * eps * size) & (eps <= EPS[F32])
-    return is_near & ((deviation <= _SPACINGS * spacing) | is_round | (eps <= EPS64))
+    is_fine = (spacing < _COARSE) | (np.abs(size - power) <= spacing)
+    return is_near & (((deviation <= _SPACINGS * spacing) & is_fine) | is_round | (eps <= EPS64))
 
 
 class Columns:
@@ -113,4 +119,9 @@ class Columns:
         if self.factor is not None:
             mean = mean * self.factor
         uncentred = squares + mean * mean * (self.totals.weight / self.weight_unit)
-        return self._stored_eps**2 * uncentred + (4 * EPS[dtype]) ** 2 * squares
+        stored = self._stored_eps**2 * uncentred
+        if np.count_nonzero(stored > _MOST_NOISE * squares):
+            # A coarse column that is data would otherwise drown every component that it is part of.
+            is_data = ~is_rounding(self.deviation, self.mean, self._stored_eps)
+            stored = np.where(is_data, np.minimum(stored, _MOST_NOISE * squares), stored)
+        return stored + (4 * EPS[dtype]) ** 2 * squares

@@ -97,6 +97,14 @@ def read_weights(sample_weight: Any, rows: int) -> Weights:
     return Weights(totals, Roots(weights, unit or 1.0), unit or 1.0)
 
 
+def has_zeros(given: Any) -> bool:
+    """For weights that have not been checked yet. Those just below 0 will count as 0."""
+    if given is None:
+        return False
+    weights = np.asarray(np.ma.filled(to_host(given), 1))
+    return not np.all(weights > 0 if weights.dtype.kind == "f" else weights)
+
+
 def checked_weights(weights: Host, name: str, line: str) -> Host:
     """With 0 for those that are negative by rounding alone, as the cosine of 90° can be."""
     least, most = float(weights.min(initial=0)), float(weights.max(initial=0))

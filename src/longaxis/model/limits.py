@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from scipy import special
@@ -42,14 +44,23 @@ def control_limits(
     """For the rows of the fit if `fitted`, and else for new ones."""
     if not 0 < alpha < 1:
         raise ValueError(f"alpha is a false-alarm rate between 0 and 1, such as 0.01, not {alpha}.")
-    rows = model.totals.effective_rows
-    rank = int(model.map.counted.sum())
-    hotelling = (
-        _fitted_hotelling(rank, rows, settings.center, alpha)
-        if fitted
-        else _hotelling(rank, rows, alpha)
+    totals, rank = model.totals, int(model.map.counted.sum())
+    rows = totals.effective_rows
+    # Under sampling weights, the average row pulls the model less than one of `rows` equal ones.
+    pull = 0.0 if not fitted else 1.0 if totals.whole else min(rows / totals.weighted_rows, 1.0)
+    t2 = _between(
+        lambda: _hotelling(rank, rows, alpha),
+        lambda: _fitted_hotelling(rank, rows, settings.center, alpha),
+        # In simulations, T² falls faster than the residual does.
+        math.sqrt(pull),
     )
-    return ControlLimits(hotelling, _residual(model, settings, rows, alpha, fitted))
+    residual = partial(_residual, model, settings, rows, alpha)
+    return ControlLimits(t2, _between(partial(residual, False), partial(residual, True), pull))
+
+
+def _between(new: Callable[[], float], fitted: Callable[[], float], pull: float) -> float:
+    """The limit for new rows at a pull of 0, and that for fitted rows at 1."""
+    return float((new() ** (1 - pull) if pull < 1 else 1) * (fitted() ** pull if pull else 1))
 
 
 def _fitted_hotelling(rank: int, rows: float, center: bool, alpha: float) -> float:

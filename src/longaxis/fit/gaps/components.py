@@ -68,8 +68,8 @@ def _of_completed_rows(rows: GappyRows, settings: Settings) -> Model:
     map, total = model.map, model.total_deviation
     doubt[live] = np.where(expected.doubt > 2 * LEAST_NOISE, expected.doubt, 0.0)
     doubt *= (units / map.divisors / total) ** 2
-    # A column's doubt goes to the axes that hold that column. In wide data few columns are held by
-    # any, and theirs is noise among the rows. The factors' fills have brought as much already.
+    # Each axis gains the variance that the fills lack in its own columns. In wide data, the axes
+    # span little of any column, so the rest is shared out among the components that are noise.
     directions = min(totals.samples - settings.center, len(live))
     own = (map.axes.astype(float) ** 2 @ doubt) * map.counted
     fitted = len(np.asarray(expected.normal.factors))

@@ -29,6 +29,8 @@ _CUTS = (1e-5, 3e-3, 0.03, 0.15)
 rows, and dropping a true one hides the dependency, so several cuts are tried."""
 _INDEPENDENT = 1e-4
 _ROUNDS = 4
+_MOST_ROUNDING = 1e-3
+"""A dependency takes its direction's variance away, so a coarse column must not pass for one."""
 
 
 class Dependencies(NamedTuple):
@@ -53,19 +55,23 @@ class Dependencies(NamedTuple):
 
 def rounding_of(mean: Host, deviation: Host, stored_eps: float | Host) -> Host:
     """The variance that rounding alone gives each column, in standard units."""
-    return stored_eps**2 * (1 + (mean / deviation) ** 2) + GRAM_ROUNDING * EPS64
+    stored = stored_eps**2 * (1 + (mean / deviation) ** 2)
+    return np.minimum(stored, _MOST_ROUNDING) + GRAM_ROUNDING * EPS64
 
 
 def find(suspects: Host, measure: Measure, rounding: Host) -> Dependencies:
     """Those that lie near the span of these orthonormal columns."""
     width, rough = len(suspects), _sparse_basis(suspects.T)
-    found, tried = np.zeros((0, width)), set[bytes]()
+    # A suspect that is merely small mixes with the true ones, and then no single row shows them.
+    together = np.flatnonzero((np.abs(rough) > _CUTS[0]).any(axis=0))
+    found = _sparse_basis(_holding([together], measure, rounding)[0])
+    tried = {together.tobytes()}
     for cut in _CUTS:
+        if len(found) >= len(rough):
+            break
         sets = [each for each in _column_sets(rough, cut) if each.tobytes() not in tried]
         tried.update(each.tobytes() for each in sets)
         found = _sparse_basis(np.vstack([found, _holding(sets, measure, rounding)[0]]))
-        if len(found) >= len(rough):
-            break
     # What holds in the rows that have many columns must also hold in all that have its own.
     for _ in range(_ROUNDS):
         sets = _column_sets(found, _CUTS[0])

@@ -58,8 +58,13 @@ class Observed(NamedTuple):
         return to_host(total).T * (self.weights.unit / self.weights.totals.weight)
 
 
-def observe(table: Table, weights: Weights, *, center: bool, is_square: bool) -> Observed:
-    """By E steps of independent columns, which leave a gap at 0 and count it in their doubt."""
+def observe(
+    table: Table, weights: Weights, *, center: bool, is_square: bool, scales: bool = False
+) -> Observed:
+    """By E steps of independent columns, which leave a gap at 0 and count it in their doubt.
+
+    Only a fit that `scales` takes a column for constant that varies by its own type's rounding.
+    """
     width, passes = table.shape[1], 0
     shift, unit = _guess(table, weights, center)
     while True:
@@ -84,7 +89,8 @@ def observe(table: Table, weights: Weights, *, center: bool, is_square: bool) ->
             break
     # What stays far from the nearest shift that there is must be constant.
     deviation, covariance = np.sqrt(variances) * ~is_far, None
-    deviation[is_rounding(deviation * unit, shift, table.stored_eps)] = 0.0
+    eps = table.stored_eps if scales else np.minimum(table.stored_eps, EPS64)
+    deviation[is_rounding(deviation * unit, shift, eps)] = 0.0
     if is_square:
         gains = np.divide(1.0, deviation, out=np.zeros(width), where=deviation > 0)
         filled = moments.second - np.outer(offset * shares, offset * shares)

@@ -27,6 +27,7 @@ WIDEST_FULL = 2048
 _COPIES = 4 * HISTORY + 20
 """How many arrays the size of the iterated point a fit holds at its peak."""
 _LEAST_TOL = 1e-12
+_NEARLY_EMPTY = 0.3
 _NAMED_PAIRS, _SPARSEST = 3, 256
 
 
@@ -51,9 +52,10 @@ class GappyRows(NamedTuple):
         return self.whole.passes + again + self.settled.steps
 
 
-def survey(table: Table, weights: Weights, center: bool) -> Observed:
+def survey(table: Table, weights: Weights, settings: Settings) -> Observed:
     is_square = _takes_full(table, weights, table.shape[1])
-    return observe(table, weights, center=center, is_square=is_square)
+    scales = settings.scale is True
+    return observe(table, weights, center=settings.center, is_square=is_square, scales=scales)
 
 
 def fit_distribution(whole: Observed, settings: Settings) -> GappyRows:
@@ -66,7 +68,7 @@ def fit_distribution(whole: Observed, settings: Settings) -> GappyRows:
     if len(live) < table.shape[1] or is_full != (whole.covariance is not None):
         narrow = table if len(live) == table.shape[1] else select_columns(table, live)
         varying = observe(narrow, whole.weights, center=whole.center, is_square=is_full)
-    _warn_of_strangers(varying)
+    _warn_of_columns_never_together(varying)
     if is_full:
         default = DEFAULT_TOL[settings.dtype or table.stored.output]
         tol = default if settings.tol is None else settings.tol
@@ -75,11 +77,22 @@ def fit_distribution(whole: Observed, settings: Settings) -> GappyRows:
         settled = factors.fit(varying, settings.seed)
     if not settled.is_converged:
         warn_inaccurate(
-            f"The fills of the gaps had not settled after {settled.steps} steps, so the results "
-            f"may be off by {settled.error:.2g} of a column's deviation. Drop the columns that are "
-            "nearly empty, or raise tol if that is near enough."
+            f"The fills of the gaps had not settled after {settled.steps} steps. At their present "
+            f"pace they could still move by {settled.error:.2g} of a column's deviation. "
+            + _cure_for_unsettled(varying)
         )
     return GappyRows(whole, varying, settled)
+
+
+def _cure_for_unsettled(observed: Observed) -> str:
+    emptiest = int(observed.shares.argmin())
+    if observed.shares[emptiest] < _NEARLY_EMPTY:
+        name = observed.table.layout.name(emptiest)
+        return f"Drop the columns that are nearly empty, such as {name}."
+    return (
+        "A few rows that are far larger than the rest, and have gaps, are the usual cause. "
+        "Take logarithms of skewed columns, or leave such rows out."
+    )
 
 
 def distribution_of(fitted: Fitted, model: Model) -> Normal:
@@ -105,12 +118,12 @@ def distribution_of(fitted: Fitted, model: Model) -> Normal:
 
 def _takes_full(table: Table, weights: Weights, width: int) -> bool:
     fits = 8.0 * _COPIES * width**2 <= table.runner.budget
-    return width <= 3 or (fits and width < weights.totals.samples and width <= WIDEST_FULL)
+    return width <= 3 or (fits and width < weights.totals.weighted_rows and width <= WIDEST_FULL)
 
 
-def _warn_of_strangers(observed: Observed) -> None:
-    """Two columns must meet in some row if their shares add up to more than 1."""
+def _warn_of_columns_never_together(observed: Observed) -> None:
     shares = observed.shares
+    # Two columns must meet in some row if their shares add up to more than 1.
     sparsest = np.argsort(shares, kind="stable")[:_SPARSEST]
     sparsest = sparsest[shares[sparsest] <= min(0.5, 1 - shares.min()) + 1e-9]
     if not len(sparsest) or len(shares) < 2:
