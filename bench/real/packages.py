@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -73,6 +74,8 @@ def tokenizer(model):
 
 @contextmanager
 def _downloading(model):
+    # transformers would take this project's kernels/ for an optional package of the same name.
+    sys.modules.setdefault("kernels", None)
     try:
         yield
     except Exception as error:

@@ -27,6 +27,11 @@ _SHIM = """
 #define fabsf __builtin_fabsf
 #define fminf __builtin_fminf
 #define fmaxf __builtin_fmaxf
+static unsigned __byte_perm(unsigned x, unsigned y, unsigned picks) {
+    unsigned long long both = x | (unsigned long long) y << 32, out = 0;
+    for (int i = 0; i < 4; i++) out |= (both >> (picks >> 4 * i & 7) * 8 & 255) << 8 * i;
+    return out;
+}
 static void atomicMax(unsigned* to, unsigned x) { if (x > *to) *to = x; }
 static void atomicAdd(unsigned long long* to, unsigned long long x) { *to += x; }
 static thread_local struct { unsigned x; } blockIdx, blockDim, threadIdx;

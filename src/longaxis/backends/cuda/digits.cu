@@ -28,7 +28,8 @@ extern "C" __global__ void to_digits(
     long long rows, long long columns, long long runs, long long by_columns
 ) {
     if (thread_number() >= runs * columns) return;
-    auto [run, column] = place_of(thread_number(), columns, runs, by_columns);
+    Place place = place_of(thread_number(), columns, runs, by_columns);
+    long long run = place.run, column = place.column;
     float range = stage == GUESS ? 0 : ranges[(stage == REDO) * columns + column];
     if (stage == REDO && range == 0) return;
     Exact own_shift = shift ? shift[column] : 0, own_up = up ? up[column] : 1;
@@ -36,30 +37,42 @@ extern "C" __global__ void to_digits(
     float sum = 0, squares = 0, largest = 0;
     unsigned random = scrambled(scrambled(seed + run) + column);
     const Raw* next = x + run * x_row_stride + column * x_column_stride;
-    long long leap = runs * x_row_stride;
-    for (long long start = 0; start < length; start += CHUNK) {
-        long long first = run + start * runs, left = (rows - first + runs - 1) / runs;
-        int present = left < CHUNK ? left : CHUNK;
-        Raw entries[CHUNK];
+    int count = (rows - run + runs - 1) / runs;
+    for (int start = 0; start < length; start += CHUNK) {
+        float values[CHUNK];
+        auto read = [&](int i, const Work* roots, const Work* weights) {
+            long long row = run + (start + i) * runs;
+            values[i] = centred(*next, own_shift, own_up, roots, row);
+            sum += weights ? values[i] * weights[row] : values[i];
+            next += runs * x_row_stride;
+        };
+        // The usual case has no branch, so that all its loads are in flight at once.
+        if (start + CHUNK <= count && !weights && !roots) {
 #pragma unroll
-        for (int i = 0; i < CHUNK; i++, next += leap) if (i < present) entries[i] = *next;
-        Words high[CHUNK / 16] = {}, low[CHUNK / 16] = {};
+            for (int i = 0; i < CHUNK; i++) read(i, nullptr, nullptr);
+        } else {
 #pragma unroll
-        for (int i = 0; i < CHUNK; i++) {
-            float value = 0;
-            if (i < present) {
-                value = centred(entries[i], own_shift, own_up, roots, first + i * runs);
-                sum += weights ? value * weights[first + i * runs] : value;
+            for (int i = 0; i < CHUNK; i++) {
+                if (start + i < count) read(i, roots, weights);
+                else values[i] = 0;
             }
-            squares += value * value;
-            largest = fmaxf(largest, fabsf(value));
+        }
+        auto rounded = [&](int i) {
+            squares += values[i] * values[i];
+            largest = fmaxf(largest, fabsf(values[i]));
             random = random * 747796405u + 2891336453u;
             // Beside 1.5 * 2^23 a float holds only whole numbers, which show in its low bits.
-            // With 128 more, the low byte is the low digit plus 128.
-            float dithered = value * scale + (int) random * spread;
-            unsigned bits = __float_as_uint(dithered + (0x1.8p23f + 128));
-            high[i / 16].at[i / 4 % 4] |= (bits >> 8 & 255) << i % 4 * 8;
-            low[i / 16].at[i / 4 % 4] |= (bits & 255 ^ 128) << i % 4 * 8;
+            // With 128 more, the lowest byte is the low digit plus 128.
+            float dithered = values[i] * scale + (int) random * spread;
+            return __float_as_uint(dithered + (0x1.8p23f + 128));
+        };
+        Words high[CHUNK / 16], low[CHUNK / 16];
+#pragma unroll
+        for (int i = 0; i < CHUNK; i += 4) {
+            unsigned a = rounded(i), b = rounded(i + 1), c = rounded(i + 2), d = rounded(i + 3);
+            unsigned ab = __byte_perm(a, b, 0x5140), cd = __byte_perm(c, d, 0x5140);
+            high[i / 16].at[i / 4 % 4] = __byte_perm(ab, cd, 0x7632);
+            low[i / 16].at[i / 4 % 4] = __byte_perm(ab, cd, 0x5410) ^ 0x80808080u;
         }
         if (stage == GUESS) continue;
         signed char* target = digits + (2 * column * length + start) * runs + run * CHUNK;
