@@ -12,10 +12,10 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from kernels import ROOT
-from kernels.toolchain.library import FOLDER, build
-from kernels.toolchain.platforms import PLATFORMS, native
-from kernels.toolchain.stamps import is_current
+from cpu_kernels import ROOT
+from cpu_kernels.toolchain.library import FOLDER, build
+from cpu_kernels.toolchain.platforms import PLATFORMS, native
+from cpu_kernels.toolchain.stamps import is_current
 from longaxis.backends.compiled.targets import LIBRARY
 
 

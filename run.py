@@ -2,7 +2,7 @@
 
 python run.py example [NAME]   a script from examples/, by default quickstart
 python run.py test [ARGS]      the tests and the numerical regression grid
-python run.py lint             ruff on everything, and mypy on src/ and kernels/
+python run.py lint             ruff on everything, and mypy on src/ and cpu_kernels/
 python run.py kernels          rebuild the kernels that changed
 python run.py bench [ARGS]     the benchmark against the peers, on an installed wheel
 python run.py scanpy ARGS      Python with these arguments, beside scanpy and its older NumPy
@@ -17,7 +17,7 @@ import tomllib
 import venv
 from pathlib import Path
 
-from kernels.toolchain.library import is_built
+from cpu_kernels.toolchain.library import is_built
 
 ROOT = Path(__file__).resolve().parent
 
@@ -74,7 +74,7 @@ def lint():
 
 def kernels():
     if not is_built():
-        with_older_numpy("kernels").run("-m", "kernels")
+        with_older_numpy("kernels").run("-m", "cpu_kernels")
 
 
 def bench(*arguments):

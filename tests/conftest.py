@@ -14,7 +14,7 @@ from tests.support.places import CHOSEN, PLACES, on_cpu, opened
 
 def pytest_sessionstart():
     # Imported after longaxis, since it puts src/ first on the path, ahead of an installed wheel.
-    from kernels.toolchain import platforms, stamps
+    from cpu_kernels.toolchain import platforms, stamps
 
     platform = platforms.native()
     if platform and library.text("stamp") != stamps.library_stamp(platform, checked=False):

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from kernels.toolchain.platforms import native
+from cpu_kernels.toolchain.platforms import native
 from longaxis.backends.compiled.targets import LIBRARY
 from tests.support.children import ROOT
 
 pytestmark = pytest.mark.skipif(native() is None, reason="No kernels are built for this system.")
-STAMPS = "from kernels.toolchain.stamps import *; print(*unit_stamps().values())"
+STAMPS = "from cpu_kernels.toolchain.stamps import *; print(*unit_stamps().values())"
 BUILD = """
-from kernels.toolchain.library import LIBRARY, build, native
+from cpu_kernels.toolchain.library import LIBRARY, build, native
 build(LIBRARY, native())
 """
 
@@ -25,7 +25,7 @@ build(LIBRARY, native())
 @pytest.fixture
 def checkout(tmp_path):
     """Runs Python in a copy of the sources, with the library that was built from them."""
-    for name in ("kernels", "src", "tests/support"):
+    for name in ("cpu_kernels", "src", "tests/support"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("tests/__init__.py", "tests/conftest.py", "tests/test_tiny_linalg.py"):
         shutil.copy(ROOT / name, tmp_path / name)
@@ -47,10 +47,10 @@ def append(path, text):
 @pytest.mark.parametrize(
     ("edited", "rebuilt"),
     [
-        ("kernels/sparse_gram.py", [False, True, False, False]),
-        ("kernels/tiles.py", [True, False, False, False]),
-        ("kernels/simd.py", [True] * 4),
-        ("kernels/toolchain/boundary.py", [True] * 4),
+        ("cpu_kernels/sparse_gram.py", [False, True, False, False]),
+        ("cpu_kernels/tiles.py", [True, False, False, False]),
+        ("cpu_kernels/simd.py", [True] * 4),
+        ("cpu_kernels/toolchain/boundary.py", [True] * 4),
         ("src/longaxis/backends/compiled/records.py", [True] * 4),
         ("src/longaxis/backends/compiled/gram.py", [False] * 4),
     ],
@@ -70,7 +70,7 @@ def test_a_current_library_is_not_built_again(checkout, tmp_path):
 @pytest.mark.parametrize("fault", ["stale", "missing"])
 def test_the_tests_refuse_a_library_that_is_not_current(fault, checkout, tmp_path):
     if fault == "stale":
-        append(tmp_path / "kernels/qr.py", "# changed\n")
+        append(tmp_path / "cpu_kernels/qr.py", "# changed\n")
     else:
         (tmp_path / LIBRARY.relative_to(ROOT)).unlink()
     done = checkout("-m", "pytest", "tests")
@@ -79,14 +79,16 @@ def test_the_tests_refuse_a_library_that_is_not_current(fault, checkout, tmp_pat
 
 
 def test_a_failed_build_is_an_error(checkout, tmp_path):
-    (tmp_path / "kernels/toolchain/compiler.py").write_text("raise SystemExit(3)")
-    (tmp_path / "kernels/toolchain/description.py").write_text("write_description = None")
+    (tmp_path / "cpu_kernels/toolchain/compiler.py").write_text("raise SystemExit(3)")
+    (tmp_path / "cpu_kernels/toolchain/description.py").write_text("write_description = None")
     assert "non-zero exit status 3" in checkout("-c", BUILD).stderr
 
 
 def test_an_edit_during_a_build_is_not_stamped_as_built(checkout, tmp_path):
-    (tmp_path / "kernels/toolchain/compiler.py").write_text("open('kernels/qr.py', 'a').write('#')")
-    (tmp_path / "kernels/toolchain/description.py").write_text("write_description = None")
+    (tmp_path / "cpu_kernels/toolchain/compiler.py").write_text(
+        "open('cpu_kernels/qr.py', 'a').write('#')"
+    )
+    (tmp_path / "cpu_kernels/toolchain/description.py").write_text("write_description = None")
     assert "edited while they were compiled" in checkout("-c", BUILD).stderr
 
 

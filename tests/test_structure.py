@@ -66,7 +66,7 @@ def test_who_may_know_what():
 
     assert users("sklearn") == {"api"}
     assert users("cupy") == users("cupyx") == {"backends"}
-    assert not users("numba") | users("llvmlite") | users("kernels")
+    assert not users("numba") | users("llvmlite") | users("cpu_kernels")
     for module in ("dense", "sparse", "frame", "chunked", "disk"):
         assert not users("longaxis", "tables", module) & {"solvers", "fit", "model", "api"}
     for module in ("cpu", "cuda", "libraries", "compiled"):

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,8 +73,6 @@ def tokenizer(model):
 
 @contextmanager
 def _downloading(model):
-    # transformers would take this project's kernels/ for an optional package of the same name.
-    sys.modules.setdefault("kernels", None)
     try:
         yield
     except Exception as error:

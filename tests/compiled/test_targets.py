@@ -86,7 +86,7 @@ def check_that_bounds_are_checked():
 
 @pytest.mark.parametrize("target", USABLE)
 def test_kernels_are_right_and_stay_in_bounds(target):
-    from kernels.toolchain.library import CHECKED_LIBRARY, is_built
+    from cpu_kernels.toolchain.library import CHECKED_LIBRARY, is_built
 
     assert is_built(), "Run `python run.py kernels`."
     code = f"""if True:

@@ -1,4 +1,4 @@
-"""Filling the gaps of rows from a precision matrix. `kernels/gaps.py` gives the method."""
+"""Filling the gaps of rows from a precision matrix. `cpu_kernels/gaps.py` gives the method."""
 
 from __future__ import annotations
 

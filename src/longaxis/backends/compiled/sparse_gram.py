@@ -1,4 +1,4 @@
-"""The Gram matrix of sparse rows, and its cost. `kernels/sparse_gram.py` gives the method."""
+"""The Gram matrix of sparse rows, and its cost. `cpu_kernels/sparse_gram.py` gives the method."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The eigenpairs of a stack of narrow matrices. `kernels/stacks.py` gives the method."""
+"""The eigenpairs of a stack of narrow matrices. `cpu_kernels/stacks.py` gives the method."""
 
 from __future__ import annotations
 

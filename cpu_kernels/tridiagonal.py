@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from kernels.declare import (
+from cpu_kernels.declare import (
     FLOAT,
     by_rows,
     kernel,
 )
-from kernels.simd import (
+from cpu_kernels.simd import (
     add_to,
     broadcast,
     fma,
@@ -21,7 +21,7 @@ from kernels.simd import (
     sum_lanes,
     zeros,
 )
-from kernels.wide import broadcast_four, item, sum_each
+from cpu_kernels.wide import broadcast_four, item, sum_each
 from longaxis.backends.compiled.records import (
     GROUP,
     Array,

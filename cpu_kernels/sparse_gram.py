@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kernels.declare import (
+from cpu_kernels.declare import (
     FLOATS,
     INT,
     INT32,
@@ -21,9 +21,9 @@ from kernels.declare import (
     kernel,
     several,
 )
-from kernels.simd import add_to, broadcast, fma, keep_loop, prefetch, store
-from kernels.sparse import parts_of
-from kernels.wide import item, load_as, put, wide_zeros
+from cpu_kernels.simd import add_to, broadcast, fma, keep_loop, prefetch, store
+from cpu_kernels.sparse import parts_of
+from cpu_kernels.wide import item, load_as, put, wide_zeros
 from longaxis.backends.compiled.records import (
     ENTRIES_AHEAD,
     PANEL_ROWS,

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from kernels import ROOT
-from kernels.toolchain.platforms import Platform, native
-from kernels.toolchain.stamps import is_current, library_stamp, unit_stamps
+from cpu_kernels import ROOT
+from cpu_kernels.toolchain.platforms import Platform, native
+from cpu_kernels.toolchain.stamps import is_current, library_stamp, unit_stamps
 from longaxis.backends.compiled.targets import LIBRARY, Target
 
 FOLDER = ROOT / "build/kernels"
@@ -39,7 +39,7 @@ def build(library: Path, platform: Platform, checked: bool = False) -> None:
     if is_current(library, platform, checked):
         return
     # Imported late, since a library that is current needs none of the build's packages.
-    from kernels.toolchain.description import write_description
+    from cpu_kernels.toolchain.description import write_description
 
     here = native()
     if platform.targets[0].is_x86 and not (here and here.targets[0].is_x86):
@@ -80,7 +80,7 @@ def _compile(
         variables |= {"LONGAXIS_BUILD_TARGET": target.name, "NUMBA_BOUNDSCHECK": str(int(checked))}
         jobs = [part for job in stale.items() for part in job]
         _python(
-            "kernels.toolchain.compiler", platform.name, *jobs, variables=variables, folder=ROOT
+            "cpu_kernels.toolchain.compiler", platform.name, *jobs, variables=variables, folder=ROOT
         )
 
 

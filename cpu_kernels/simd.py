@@ -20,7 +20,7 @@ from numba import typeof
 from numba.core import cgutils, config, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from kernels.declare import (
+from cpu_kernels.declare import (
     HALF,
     TARGET,
     item_type,

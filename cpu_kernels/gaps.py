@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from kernels.declare import (
+from cpu_kernels.declare import (
     FLAG,
     FLOATS,
     INT64,
@@ -25,7 +25,7 @@ from kernels.declare import (
     strided,
     subroutine,
 )
-from kernels.simd import (
+from cpu_kernels.simd import (
     I64,
     Emitter,
     broadcast,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from kernels import packing, simd, tiles
-from kernels.declare import (
+from cpu_kernels import packing, simd, tiles
+from cpu_kernels.declare import (
     F32,
     F64,
     FLAG,
@@ -24,8 +24,8 @@ from kernels.declare import (
     several,
     strided,
 )
-from kernels.packing import FACTORS, SOURCE, panel_of
-from kernels.rounding import round_block
+from cpu_kernels.packing import FACTORS, SOURCE, panel_of
+from cpu_kernels.rounding import round_block
 from longaxis.backends.compiled.records import (
     STAGED,
     Array,

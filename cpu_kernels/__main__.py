@@ -1,5 +1,5 @@
 """Build the kernels that changed: the library in src/, and the one with bounds checks for tests."""
 
-from kernels.toolchain.library import build_both
+from cpu_kernels.toolchain.library import build_both
 
 build_both()

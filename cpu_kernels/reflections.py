@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from kernels.declare import (
+from cpu_kernels.declare import (
     subroutine,
 )
-from kernels.simd import broadcast, fma, keep_loop, lanes, load, store, sum_lanes, zeros
-from kernels.wide import as_tuple, sum_each
+from cpu_kernels.simd import broadcast, fma, keep_loop, lanes, load, store, sum_lanes, zeros
+from cpu_kernels.wide import as_tuple, sum_each
 from longaxis.backends.compiled.records import (
     GROUP,
     Array,

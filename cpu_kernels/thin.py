@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from kernels import packing, simd, tiles
-from kernels.declare import (
+from cpu_kernels import packing, simd, tiles
+from cpu_kernels.declare import (
     F32,
     F64,
     FALSE,
@@ -21,9 +21,9 @@ from kernels.declare import (
     several,
     strided,
 )
-from kernels.packing import FACTORS, SOURCE, panel_of
-from kernels.simd import lanes, load
-from kernels.tiles import HEIGHT, STRIPS
+from cpu_kernels.packing import FACTORS, SOURCE, panel_of
+from cpu_kernels.simd import lanes, load
+from cpu_kernels.tiles import HEIGHT, STRIPS
 from longaxis.backends.compiled.records import (
     BAND_BYTES,
     CHUNK,

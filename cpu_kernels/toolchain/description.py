@@ -7,8 +7,8 @@ from typing import Any
 
 from llvmlite import binding, ir
 
-from kernels.toolchain.objects import write_object
-from kernels.toolchain.platforms import Platform
+from cpu_kernels.toolchain.objects import write_object
+from cpu_kernels.toolchain.platforms import Platform
 
 _I8, _I32 = ir.IntType(8), ir.IntType(32)
 _EAX, _EBX, _ECX = 0, 1, 2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from kernels.declare import (
+from cpu_kernels.declare import (
     INT,
     by_rows,
     kernel,
@@ -12,9 +12,9 @@ from kernels.declare import (
     strided,
     subroutine,
 )
-from kernels.reflections import Span, apply_group, apply_one, batch_rows, dot, scale_row
-from kernels.simd import keep_loop, lanes, store
-from kernels.wide import item, load_down, put
+from cpu_kernels.reflections import Span, apply_group, apply_one, batch_rows, dot, scale_row
+from cpu_kernels.simd import keep_loop, lanes, store
+from cpu_kernels.wide import item, load_down, put
 from longaxis.backends.compiled.records import (
     GROUP,
     Array,

@@ -7,8 +7,8 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from kernels import ROOT
-from kernels.toolchain.platforms import Platform
+from cpu_kernels import ROOT
+from cpu_kernels.toolchain.platforms import Platform
 
 UNITS = {
     "dense": ("gram", "thin"),
@@ -17,7 +17,7 @@ UNITS = {
     "rows": ("gaps", "stacks"),
 }
 """The modules of `kernels` that are compiled together, since they share subroutines."""
-_KERNELS = ROOT / "kernels"
+_KERNELS = ROOT / "cpu_kernels"
 _SHARED = [
     *sorted(_KERNELS.glob("toolchain/*.py")),
     *(ROOT / "src/longaxis/backends/compiled" / name for name in ("records.py", "targets.py")),
@@ -48,7 +48,7 @@ def _with_imports(modules: Iterable[str]) -> set[Path]:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ImportFrom) and node.module:
                 package, _, module = node.module.partition(".")
-                if package == "kernels":
+                if package == "cpu_kernels":
                     waiting += [module] if module else [alias.name for alias in node.names]
     return found
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kernels.declare import (
+from cpu_kernels.declare import (
     FLOAT,
     INT,
     TARGET,
@@ -10,9 +10,9 @@ from kernels.declare import (
     flat,
     kernel,
 )
-from kernels.reflections import apply_group, apply_one, batch_rows
-from kernels.simd import broadcast, fma, lanes, load, load_first, store, zeros
-from kernels.wide import (
+from cpu_kernels.reflections import apply_group, apply_one, batch_rows
+from cpu_kernels.simd import broadcast, fma, lanes, load, load_first, store, zeros
+from cpu_kernels.wide import (
     copysign,
     divide,
     item,

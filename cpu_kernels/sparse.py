@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kernels.declare import (
+from cpu_kernels.declare import (
     INT,
     INT64,
     by_rows,
@@ -17,8 +17,8 @@ from kernels.declare import (
     strided,
     subroutine,
 )
-from kernels.simd import add_to, broadcast, fma, keep_loop, lanes, prefetch, store
-from kernels.wide import item, load_as, pair, put, wide_zeros
+from cpu_kernels.simd import add_to, broadcast, fma, keep_loop, lanes, prefetch, store
+from cpu_kernels.wide import item, load_as, pair, put, wide_zeros
 from longaxis.backends.compiled.records import (
     LINE_ITEMS,
     SPARSE_TYPES,

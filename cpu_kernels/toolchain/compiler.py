@@ -1,6 +1,6 @@
 """Compiles units of kernels to object files, for the target that the environment names.
 
-python -m kernels.toolchain.compiler PLATFORM UNIT OBJECT [UNIT OBJECT ...]
+python -m cpu_kernels.toolchain.compiler PLATFORM UNIT OBJECT [UNIT OBJECT ...]
 """
 
 from __future__ import annotations
@@ -16,11 +16,11 @@ from numba.core import codegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from kernels.declare import TARGET, VARIANTS
-from kernels.toolchain.boundary import add_entry
-from kernels.toolchain.objects import write_object
-from kernels.toolchain.platforms import PLATFORMS, Platform
-from kernels.toolchain.stamps import UNITS
+from cpu_kernels.declare import TARGET, VARIANTS
+from cpu_kernels.toolchain.boundary import add_entry
+from cpu_kernels.toolchain.objects import write_object
+from cpu_kernels.toolchain.platforms import PLATFORMS, Platform
+from cpu_kernels.toolchain.stamps import UNITS
 
 
 class _Code(codegen.JITCodeLibrary):
@@ -55,7 +55,7 @@ class _Codegen(codegen.JITCPUCodegen):
 
 
 def compile_unit(unit: str, platform: Platform, path: Path) -> None:
-    context, names = cpu_target.target_context, [f"kernels.{name}" for name in UNITS[unit]]
+    context, names = cpu_target.target_context, [f"cpu_kernels.{name}" for name in UNITS[unit]]
     for name in names:
         import_module(name)
     variants = [variant for variant in VARIANTS if variant.function.__module__ in names]

@@ -8,12 +8,12 @@ import numpy as np
 from llvmlite import ir
 from numba.core import types
 
-from kernels import simd
-from kernels.declare import (
+from cpu_kernels import simd
+from cpu_kernels.declare import (
     subroutine,
 )
-from kernels.packing import Block
-from kernels.simd import I32, I64, Emitter, lanes, load
+from cpu_kernels.packing import Block
+from cpu_kernels.simd import I32, I64, Emitter, lanes, load
 from longaxis.backends.compiled.records import (
     ROUNDED_RUN,
     Array,

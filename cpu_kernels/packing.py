@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numba.core import cgutils, types
 
-from kernels import simd
-from kernels.declare import (
+from cpu_kernels import simd
+from cpu_kernels.declare import (
     FLAG,
     HALF,
     INT,
@@ -18,7 +18,7 @@ from kernels.declare import (
     several,
     subroutine,
 )
-from kernels.simd import broadcast, fma, lanes, load, load_first, store, zeros
+from cpu_kernels.simd import broadcast, fma, lanes, load, load_first, store, zeros
 from longaxis.backends.compiled.records import (
     Array,
     Panel,

@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import binding
 
-from kernels.toolchain.platforms import Platform
+from cpu_kernels.toolchain.platforms import Platform
 from longaxis.backends.compiled.targets import Target
 
 

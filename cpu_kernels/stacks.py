@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from kernels.declare import (
+from cpu_kernels.declare import (
     FLAG,
     Numbers,
     by_rows,
@@ -19,7 +19,7 @@ from kernels.declare import (
     numbers,
     subroutine,
 )
-from kernels.simd import (
+from cpu_kernels.simd import (
     VECTOR_BYTES,
     broadcast,
     fma,
@@ -32,7 +32,7 @@ from kernels.simd import (
     sum_lanes,
     zeros,
 )
-from kernels.wide import copysign, divide
+from cpu_kernels.wide import copysign, divide
 
 _EPS = 2.0**-52
 _LANES = VECTOR_BYTES // 8

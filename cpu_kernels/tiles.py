@@ -7,15 +7,15 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from kernels import simd
-from kernels.declare import (
+from cpu_kernels import simd
+from cpu_kernels.declare import (
     NONE,
     TARGET,
     inlined,
     subroutine,
 )
-from kernels.packing import Block
-from kernels.simd import I64, Emitter, lanes, load
+from cpu_kernels.packing import Block
+from cpu_kernels.simd import I64, Emitter, lanes, load
 from longaxis.backends.compiled.records import (
     BAND_BYTES,
     BYTE_OFFSET,

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from kernels.declare import (
+from cpu_kernels.declare import (
     INT,
     flat,
     kernel,
 )
-from kernels.simd import broadcast, fma, lanes, load, store
+from cpu_kernels.simd import broadcast, fma, lanes, load, store
 from longaxis.backends.compiled.records import (
     Array,
 )

@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba.core import types
 from numba.core.cgutils import pack_array
 
-from kernels.simd import I64, Emitter, Vector, operation, vector_of, writable
+from cpu_kernels.simd import I64, Emitter, Vector, operation, vector_of, writable
 
 
 @operation

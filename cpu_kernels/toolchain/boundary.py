@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from kernels.declare import HALF, Numbers, Variant, type_code
+from cpu_kernels.declare import HALF, Numbers, Variant, type_code
 from longaxis.backends.compiled.records import PYTHON_API, STORED_TYPES
 
 _I8, _I32, _I64, _VOID = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.VoidType()
