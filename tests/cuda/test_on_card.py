@@ -145,7 +145,7 @@ def test_dask_with_cupy_chunks(cupy):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
-@pytest.mark.parametrize("way", ["autograd", "vmap"])
+@pytest.mark.parametrize("way", ["autograd", "vmap", "export"])
 def test_torch_gradients(way):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
@@ -153,7 +153,18 @@ def test_torch_gradients(way):
     X = (falling(300, 16) + 1e3).astype(np.float32)
     data = torch.tensor(X, device="cuda", requires_grad=True)
     pca = PCA(3).fit(data)
-    scores = (pca.transform if way == "autograd" else torch.vmap(pca.transform))(data)
+    pca.components_[0] *= -1
+
+    class Module(torch.nn.Module):
+        def forward(self, x):
+            return pca.transform(x)
+
+    traces = {
+        "autograd": Module,
+        "vmap": lambda: torch.vmap(pca.transform),
+        "export": lambda: torch.export.export(Module(), (data.detach(),)).module(),
+    }
+    scores = traces[way]()(data)
     assert scores.device == data.device
     assert_allclose(host(scores), pca.to("cpu").transform(X), atol=1e-5)
     scores.sum().backward()
@@ -167,6 +178,7 @@ def test_jax_traces():
     X = (falling(300, 64) + 1e3).astype(np.float32)
     data = jax.numpy.asarray(X)
     pca = PCA(16).fit(data)
+    assert pca.components_.devices() == data.devices()
     assert_allclose(jax.jit(pca.transform)(data), pca.to("cpu").transform(X), atol=1e-5)
     gradient = jax.grad(lambda x: pca.transform(x).sum())(data)
     assert_allclose(gradient[0], host(pca.components_).sum(axis=0), atol=1e-6)

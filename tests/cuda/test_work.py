@@ -24,6 +24,12 @@ from tests.cuda.double.arrays import fresh
 from tests.support.oracle import check_fit
 from tests.support.problems import conditioned, falling
 
+CARDS = {
+    "integers": {},
+    "fast float64": {"compute_capability": "70"},
+    "slow float64": {"compute_capability": "61", "float64_ratio": 64},
+}
+
 
 def counted(machine, call):
     machine.work, machine.crowding, machine.downloaded = Counter(), 0, 0
@@ -68,19 +74,24 @@ def fit_repeated(machine, tile, rows, count):
 
 
 @pytest.mark.parametrize(
-    ("rows", "width", "count", "ratio", "budget"),
+    ("rows", "width", "count", "card", "budget"),
     [
-        (10_000_000, 128, 16, 2, {"bytes": 26e9}),
-        (2_000_000, 1024, 64, 2, {"bytes": 47e9, "flops": 2.4e12}),
-        (200_000, 8192, 50, 2, {"bytes": 170e9, "launches": 1500, "waits": 60}),
+        (10_000_000, 128, 16, "integers", {"bytes": 22e9, "launches": 140, "waits": 15}),
+        # Each product of two entries takes four of their digits.
+        (2_000_000, 1024, 64, "integers", {"bytes": 44e9, "flops": 11e12, "waits": 18}),
+        (10_000_000, 128, 16, "fast float64", {"bytes": 26e9}),
+        (2_000_000, 1024, 64, "fast float64", {"bytes": 47e9, "flops": 2.4e12}),
+        (200_000, 8192, 50, "fast float64", {"bytes": 170e9, "launches": 1500, "waits": 60}),
         # Slow float64 leaves float32 in slabs, whose stacked product copies each block.
-        (10_000_000, 128, 16, 64, {"bytes": 34e9}),
-        (2_000_000, 1024, 64, 64, {"bytes": 84e9, "flops": 4.2e12}),
-        (200_000, 8192, 50, 64, {"bytes": 170e9, "launches": 1500, "waits": 60}),
+        (10_000_000, 128, 16, "slow float64", {"bytes": 34e9}),
+        (2_000_000, 1024, 64, "slow float64", {"bytes": 84e9, "flops": 4.2e12}),
+        (200_000, 8192, 50, "slow float64", {"bytes": 170e9, "launches": 1500, "waits": 60}),
     ],
 )
-def test_budgets(machine, rows, width, count, ratio, budget):
-    machine.cards[0].float64_ratio, tile = ratio, tile_of(width)
+def test_budgets(machine, rows, width, count, card, budget):
+    """`pytest -rP` prints the counts."""
+    vars(machine.cards[0]).update(CARDS[card])
+    tile = tile_of(width)
     pca, work = fit_repeated(machine, tile, rows, count)
     print(dict(work))
     assert not {name: work[name] for name in budget if work[name] > budget[name]}
@@ -90,11 +101,18 @@ def test_budgets(machine, rows, width, count, ratio, budget):
     np.testing.assert_allclose(pca.singular_values_.get(), np.sqrt(squares), rtol=1e-4)
 
 
-@pytest.mark.parametrize(("ratio", "name"), [(2, "float64 with long sums"), (64, "float32")])
-def test_the_main_job_takes_one_pass_in_what_suits_the_card(machine, ratio, name):
-    machine.cards[0].float64_ratio = ratio
+@pytest.mark.parametrize(
+    ("card", "route"),
+    [
+        ("integers", "16-bit integers, its leading eigenpairs only"),
+        ("fast float64", "float64 with long sums, its leading eigenpairs only"),
+        ("slow float64", "float32"),
+    ],
+)
+def test_the_main_job_takes_one_pass_in_what_suits_the_card(machine, card, route):
+    vars(machine.cards[0]).update(CARDS[card])
     pca, _ = fit_repeated(machine, tile_of(784), 70_000, 50)
-    assert pca.report_.reason == f"Gram matrix in {name}: meets the contract."
+    assert pca.report_.reason == f"Gram matrix in {route}: meets the contract."
 
 
 @pytest.mark.parametrize("ratio", [2, 64])

@@ -106,7 +106,8 @@ class Applying(Base, TransformerMixin):
             _check_score_count(table.layout.width, len(map.axes))
             self._check_score_order(table.layout)
             dtype = self._dtype_for(map, table.stored.output)
-            rows = table.deliver(affine.inverse_transform(map, table, dtype, self.whiten))
+            rows = affine.inverse_transform(map, table, dtype, self.whiten, self._memo)
+            rows = table.deliver(rows)
         return _masking(rows, map.masked)
 
     def _steps_back(self, given: DType, width: int) -> Steps:
@@ -117,7 +118,7 @@ class Applying(Base, TransformerMixin):
     def _quick_scores(self, rows: Host) -> Host | None:
         """None if the rows need a pass."""
         own, whiten = self.__dict__, self.whiten
-        shortcuts = own.get("_shortcuts") or own.setdefault("_shortcuts", {})
+        shortcuts = own.get("_shortcuts") or self._memo
         shortcut = shortcuts.get(whiten)
         if shortcut is None or not shortcut.is_current(own):
             shortcut = shortcuts[whiten] = Shortcut.of(own, self._few_rows)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.utils.validation import validate_data
 from longaxis.api.parameters import read_missing, read_n_components, read_resources
 from longaxis.api.state import State
 from longaxis.backends import tracing
+from longaxis.backends.cuda.copies import Memo
 from longaxis.dtypes import DType, Host, stored_as
 from longaxis.fit.engine import TooFewRowsError
 from longaxis.model import affine, edits, imputation, summary
@@ -51,6 +53,11 @@ class Base:
     def _lock(self) -> threading.RLock:
         """Held while the state and the attributes that were read from it must agree."""
         return vars(self).get("_own_lock") or vars(self).setdefault("_own_lock", threading.RLock())
+
+    @property
+    def _memo(self) -> Memo:
+        """What saves later calls work. Each entry is checked against what it was made from."""
+        return vars(self).setdefault("_shortcuts", {})
 
     # The fit
 
@@ -93,7 +100,7 @@ class Base:
     def _edits(self) -> dict[str, Host]:
         # Pickling an untouched stream must not decompose it: it may have too few rows.
         is_touched = self._state is not None and not vars(self).keys().isdisjoint(EDITABLE)
-        return edits.differing(self._solved.model if is_touched else None, vars(self))
+        return edits.differing(self._solved.model if is_touched else None, vars(self), self._memo)
 
     def _edited(self) -> Edited:
         with self._lock:
@@ -176,7 +183,7 @@ class Base:
     def _scores(self, X: Any, map: AffineMap, gains: Host | None) -> Any:
         with self._open_for(map, X) as table:
             dtype = self._dtype_for(map, table.stored.output)
-            return table.deliver(affine.transform(map, table, dtype, gains))
+            return table.deliver(affine.transform(map, table, dtype, gains, memo=self._memo))
 
     def _gains(self, map: AffineMap) -> Host | None:
         return map.whitening() if self.whiten else None
@@ -229,7 +236,7 @@ class Base:
 
     def _open_for(
         self, map: AffineMap, X: Any, *, fills: bool = False, spares: bool = False
-    ) -> Table:
+    ) -> AbstractContextManager[Table]:
         """To apply the map. Gaps are filled, or ignored in the columns that count for nothing.
 
         A caller that `spares` some rows gets their nulls as NaN, and not an error.
@@ -239,17 +246,24 @@ class Base:
         ignored = map.left_out if map.left_out and not map.axes[:, map.left_out].any() else ()
         takes_gaps = fills or spares or bool(set(ignored) - set(map.masked))
         table = self._open_checked(X, Request(self._resources(), vectors, takes_gaps))
-        if not fills:
-            return ignoring_gaps_in(table, ignored) if ignored else table
+        if fills:
+            return self._filling(map, table)
+        return ignoring_gaps_in(table, ignored) if ignored else table
+
+    @contextmanager
+    def _filling(self, map: AffineMap, table: Table) -> Iterator[Table]:
+        """Entered once, so that what the search for gaps brings to a card stays there."""
         with table:
-            if not may_have_gaps(table):
-                return table
+            yield self._filled(map, table) if may_have_gaps(table) else table
+
+    def _filled(self, map: AffineMap, table: Table) -> Table:
         if self._state is None or self._state.fitted.layout.width != map.width:
             raise EditedModelError(
                 "Filling gaps needs a fit of the columns that components_ was assigned for."
             )
         normal, moved = self._solved.gap_model, map.centre - self._solved.model.map.centre
-        return imputation.filled(table, normal._replace(mean=normal.mean + np.nan_to_num(moved)))
+        normal = normal._replace(mean=normal.mean + np.nan_to_num(moved))
+        return imputation.filled(table, normal.for_passes_over(table, self._memo))
 
     def _open_checked(self, X: Any, request: Request) -> Table:
         table = open_columns(X, request)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from longaxis.api.parameters import is_count, read_flag, read_resources, read_tolerance, refusal
+from longaxis.backends.base import Backend
+from longaxis.backends.stacks import variances
 from longaxis.fit import engine, stacks
 from longaxis.matrix.weights import read_weights
 from longaxis.model.fitted import Settings
@@ -110,14 +110,24 @@ def fit_stack(
         goal = engine.set_goal(settings, totals, Layout(width), table.stored.output)
         # Nothing here depends on the values that are left out.
         goal, count = goal._replace(tail_tol=1.0), int(goal.wanted)
-        out = stacks.fit_all(table, matrices.shape, settings, goal, open_one)
+        backend, out = stacks.fit_all(table, matrices.shape, settings, goal, open_one)
         axes, values, errors, mean = (out[:, part] for part in stacks.Fields.of(count, width))
-        variances = np.square(values / totals.divisor**0.5)
-        parts = (axes, values, variances, mean, errors)
-        shapes = ((count, width), (count,), (count,), (width,), (count,))
+        values = _contiguous(backend, values)
+
+        def exported(part: Any, *shape: int) -> Any:
+            return table.origin.export(backend.xp.reshape(part, (*leading, *shape)))
+
+        # Each copy that goes to the host leaves the card before the next is made.
         return StackResult(
-            *(
-                table.origin.export(np.ascontiguousarray(part).reshape(*leading, *shape))
-                for part, shape in zip(parts, shapes, strict=True)
-            )
+            exported(_contiguous(backend, axes), count, width),
+            exported(values, count),
+            exported(variances(backend, values, totals.divisor), count),
+            exported(_contiguous(backend, mean), width),
+            exported(_contiguous(backend, errors), count),
         )
+
+
+def _contiguous(backend: Backend, part: Any) -> Any:
+    copy = backend.xp.empty(part.shape, dtype=part.dtype, device=backend.device)
+    copy[...] = part
+    return copy

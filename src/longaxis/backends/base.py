@@ -12,7 +12,7 @@ import numpy as np
 
 from longaxis.backends.blocks import Block, SparseBlock
 from longaxis.backends.centring import Centring
-from longaxis.backends.libraries import to_host
+from longaxis.backends.libraries import is_linalg_error, to_host
 from longaxis.backends.stacks import Stack
 from longaxis.dtypes import F64, Array, DType, Host
 from longaxis.errors import DeviceError
@@ -272,8 +272,7 @@ class Backend:
             with self.checking():
                 lower = self.xp.linalg.cholesky(self._finite(matrix))
         except Exception as error:
-            # Each library has its own, unrelated, LinAlgError.
-            if type(error).__name__.endswith("LinAlgError"):
+            if is_linalg_error(error):
                 return None
             raise
         return lower.T if bool(self.xp.all(self.xp.isfinite(lower))) else None

@@ -62,9 +62,7 @@ def by_precision(block: Block, precision: Any, cells: int, *, doubt: bool = Fals
     return Completion(rows, backend.asarray(counts, F64), logs, total)
 
 
-def by_factors(
-    block: Block, factors: Any, cells: int, signs: Array | None = None
-) -> tuple[Any, Any, Any]:
+def by_factors(block: Block, factors: Any, cells: int, signs: Any = None) -> tuple[Any, Any, Any]:
     """The filled rows and their scores t, for the covariance I + Wᵀ S W with k x d factors W.
 
         M = S + Wₒ Wₒᵀ,    t = M⁻¹ Wₒ y,    and the gaps have the mean Wₘᵀ t.
@@ -75,6 +73,7 @@ def by_factors(
     is_gap, values, counts = _gaps_of(block)
     own = backend.asarray(np.eye(count))
     own = own if signs is None else own * signs
+    is_definite = signs is None or bool(xp.all(signs > 0))
     whole, sides = backend.matmul(factors, factors.T), backend.matmul(values, factors.T)
     groups, found = list(_similar_rows(counts, count, cells, least=count)), []
     for group in groups:
@@ -89,8 +88,8 @@ def by_factors(
         part = xp.reshape(part, (*places.shape, count)) * xp.astype(is_real, xp.float64)[:, :, None]
         systems = xp.matmul(xp.matrix_transpose(part), part)
         systems = (systems if is_sparse else whole - systems) + own
-        scores = xp.linalg.solve(systems, xp.take(sides, members, axis=0)[:, :, None])[:, :, 0]
-        found.append((scores,) if signs is None else (scores, xp.linalg.slogdet(systems)[1]))
+        stack, own_sides = backend.stack(systems), xp.take(sides, members, axis=0)
+        found.append(stack.solve(own_sides, is_definite=is_definite, logs=signs is not None))
     scores, *logs = _in_order(backend, groups, found)
     rows = xp.where(is_gap, backend.matmul(scores, factors), values)
     return rows, scores, logs[0] if logs else None

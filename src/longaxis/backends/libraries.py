@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
@@ -59,6 +60,16 @@ def cuda_index(device: Any) -> int | None:
 
 def is_cpu(device: Any) -> bool:
     return "cpu" in (getattr(device, "type", None), getattr(device, "platform", None))
+
+
+def is_linalg_error(error: Exception) -> bool:
+    """Each library has its own, and they share no base."""
+    return type(error).__name__.endswith("LinAlgError")
+
+
+def on_device_of(array: Any) -> AbstractContextManager[Any]:
+    """CuPy computes on the current card, wherever the array lies."""
+    return array.device if compat.is_cupy_array(array) else nullcontext()
 
 
 def has_cupy() -> bool:

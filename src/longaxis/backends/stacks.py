@@ -2,14 +2,34 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from longaxis.dtypes import F64, Array, Host
+from longaxis.backends.libraries import is_linalg_error
+from longaxis.dtypes import F64, Array, Host, stored_as
 
 if TYPE_CHECKING:
     from longaxis.backends.base import Backend
 
 _SHORT_SUM = 8
+LARGEST_BATCH = 2**14
+"""For one call. PyTorch on CUDA is reported to fail past 32,000 matrices, and the size of
+cuSOLVER's workspace overflows past 2 million."""
+_WORKSPACE = 1040
+"""The entries that cuSOLVER takes for each matrix of a batch, however small it is."""
+
+
+def workspace(backend: Backend) -> int:
+    """The float64 entries that a batched factorisation needs for each matrix."""
+    return 0 if backend.on_host else _WORKSPACE
+
+
+def variances(backend: Backend, values: Any, divisor: float) -> Array:
+    """From singular values, in their type. In float32, a card would flush subnormals."""
+    exact = values if backend.on_host else backend.astype(values, F64)
+    return backend.astype(backend.xp.square(exact / divisor**0.5), stored_as(values.dtype).output)
 
 
 class Spectra(NamedTuple):
@@ -59,6 +79,23 @@ class Stack:
     def product(self, a: Any, b: Any) -> Any:
         return self.backend.xp.matmul(a, b)
 
+    def triangles(self, matrices: Any) -> Array:
+        """The R of each tall matrix."""
+        with self.backend.checking():
+            return self.backend.triangles(matrices)
+
+    def svd(self, matrices: Any) -> tuple[Any, Any]:
+        """The singular values, and the right vectors as rows. NaN where the iteration failed."""
+        svd = partial(self.backend.xp.linalg.svd, full_matrices=False)
+        values, axes = self._factorised(lambda batch: svd(batch)[1:], matrices)
+        return values, axes
+
+    def solve(self, sides: Any, *, is_definite: bool, logs: bool) -> tuple[Array, ...]:
+        """For symmetric matrices and a vector for each. With `logs`, each log |det| follows."""
+        linalg = self.backend.xp.linalg
+        solutions = linalg.solve(self.array, sides[:, :, None])[:, :, 0]
+        return (solutions, linalg.slogdet(self.array)[1]) if logs else (solutions,)
+
     def zeroed(self, matrices: Any, is_finite: Array) -> Any:
         """One matrix that is not finite would fail the factorisation of them all."""
         xp = self.backend.xp
@@ -68,9 +105,26 @@ class Stack:
 
     def _eigen(self, grams: Any, count: int) -> tuple[Array, Array]:
         xp = self.backend.xp
-        with self.backend.checking():
-            values, vectors = xp.linalg.eigh(grams)
+        values, vectors = self._factorised(xp.linalg.eigh, grams)
         return xp.flip(values, axis=1), xp.flip(xp.matrix_transpose(vectors), axis=1)
+
+    def _factorised(self, routine: Callable[[Any], Any], matrices: Any) -> list[Any]:
+        """In batches. One that fails is halved, until the matrix to blame alone gets NaN."""
+        xp, total = self.backend.xp, matrices.shape[0]
+        step = total if self.backend.on_host else LARGEST_BATCH
+        if total <= step:
+            try:
+                with self.backend.checking():
+                    return list(routine(matrices))
+            except Exception as error:
+                if not is_linalg_error(error):
+                    raise
+            if total == 1:
+                return [part * math.nan for part in routine(xp.zeros_like(matrices))]
+            step = -(-total // 2)
+        batches = (matrices[i : min(i + step, total), ...] for i in range(0, total, step))
+        found = [self._factorised(routine, batch) for batch in batches]
+        return [xp.concat(parts) for parts in zip(*found, strict=True)]
 
     def _means(self, rows: Any) -> Any:
         """By halves, since one running sum of repeated values rounds the same way each time."""

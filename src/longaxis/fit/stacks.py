@@ -6,6 +6,7 @@ Large ones, and any that those routes cannot take, go through the engine one by 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longaxis.accuracy import DEFAULT_TOL, Goal
+from longaxis.backends.base import Backend
 from longaxis.backends.blocks import Block
-from longaxis.backends.libraries import to_host
-from longaxis.backends.stacks import Stack
+from longaxis.backends.stacks import LARGEST_BATCH, Stack, workspace
 from longaxis.dtypes import EXACT_INTEGERS, Array, Host, Stored
 from longaxis.fit import engine
 from longaxis.fit.finish import signs_of
@@ -56,8 +57,11 @@ def fit_all(
     settings: Settings,
     goal: Goal,
     open_one: Callable[..., Any],
-) -> Host:
-    """A row of `Fields` for each matrix. `open_one(place, serial=...)` opens one as a table."""
+) -> tuple[Backend, Any]:
+    """A row of `Fields` for each matrix, after the backend for where those lie.
+
+    `open_one(place, serial=...)` opens one matrix as a table.
+    """
     (rows, width), total = shape, table.shape[0]
     fields, entries = Fields.of(int(goal.wanted), width), rows * width
     # No library but NumPy has a float wider than float64, so its blocks cannot hold one.
@@ -70,14 +74,15 @@ def fit_all(
             goal=goal,
             stored=table.stored,
         )
-        job = Pass(task, form="dense", vectors=_WORK_PER_ENTRY, label="fit_stack")
-        out = to_host(table.map(job, Output(fields.mean.stop, goal.dtype)))
-        left = np.flatnonzero(np.isnan(out[:, fields.errors.start]))
+        job = Pass(task, form="dense", vectors=_vectors(table), label="fit_stack")
+        backend, out = table.computed(table.map(job, Output(fields.mean.stop, goal.dtype)))
+        is_left = backend.xp.isnan(out[:, fields.errors.start])
+        left = backend.to_host(backend.xp.nonzero(is_left)[0])
     else:
-        out, left = np.empty((total, fields.mean.stop), goal.dtype), np.arange(total)
+        backend, out = table.computed(np.empty((total, fields.mean.stop), goal.dtype))
+        left = np.arange(total)
     if not left.size:
-        return out
-    results = np.require(out, requirements="W")
+        return backend, out
     is_shared = entries <= _SHARED_ENTRIES and min(shape) in _SHARED_SIDES
     workers = table.runner.sharers(len(left), len(left) * entries * min(shape)) if is_shared else 1
 
@@ -85,10 +90,18 @@ def fit_all(
         for place in places.tolist():
             table.runner.checkpoint()
             with open_one(place, serial=workers > 1) as one:
-                results[place] = _fit_one(one, settings, goal)
+                row = _fit_one(one, settings, goal).astype(goal.dtype)
+            out[place, :] = backend.asarray(row)
 
     table.runner.spread(fit_each, np.array_split(left, workers))
-    return results
+    return backend, out
+
+
+def _vectors(table: Table) -> int:
+    """Where memory is short for the workspace of a whole batch, each matrix is charged its part."""
+    entries = workspace(table.backend)
+    is_short = 8 * entries * LARGEST_BATCH > table.runner.spare // 4
+    return max(_WORK_PER_ENTRY, entries * is_short)
 
 
 def _fit_block(
@@ -102,31 +115,42 @@ def _fit_block(
     results = _packed(stack, found, goal)
     if doubtful.size and stacked.takes_svd(*shape):
         redone = _packed(stack, stacked.by_svd(stack.chosen(doubtful), center, goal), goal)
-        results[doubtful] = redone
+        results[backend.asarray(found.doubtful)] = redone
     if stored.beyond_float64:
         # Such integers have more digits than the float64 that they were converted to.
         largest = xp.max(xp.abs(block.dense()), axis=1)
-        results[backend.to_host(largest >= EXACT_INTEGERS)] = np.nan
-    out[...] = backend.asarray(results.astype(goal.dtype, copy=False))
+        results[largest >= EXACT_INTEGERS] = math.nan
+    out[...] = backend.astype(results, goal.dtype)
 
 
-def _packed(stack: Stack, found: Solutions, goal: Goal) -> Host:
-    """On the host, where `PCA` too applies the sign rule."""
-    mean, axes = stack.backend.gather(found.mean, found.axes)
-    total, count, width = axes.shape
+def _packed(stack: Stack, found: Solutions, goal: Goal) -> Any:
+    """In float64, and with the sign rule applied. The axes and the means stay on the device."""
+    backend, xp, (total, count, width) = stack.backend, stack.backend.xp, found.axes.shape
     fields = Fields.of(count, width)
     # One row for each entry, so that every operation runs along all the matrices.
-    results = np.empty((fields.mean.stop, total))
-    columns = axes.transpose(2, 1, 0).reshape(width, count * total)
+    results: Any = backend.empty((fields.mean.stop, total))
+    columns = xp.reshape(xp.permute_dims(found.axes, (2, 1, 0)), (width, count * total))
     # Adding 0 turns −0 into 0.
-    columns = columns * signs_of(columns, DEFAULT_TOL[goal.dtype]) + 0.0
-    by_axis = results[fields.axes].reshape(count, width, total)
-    by_axis[...] = columns.reshape(width, count, total).transpose(1, 0, 2)
-    results[fields.values], results[fields.mean] = found.values, mean.T
+    columns = columns * _signs(xp, columns, DEFAULT_TOL[goal.dtype]) + 0.0
+    by_axis = xp.reshape(results[fields.axes, :], (count, width, total))
+    by_axis[...] = xp.permute_dims(xp.reshape(columns, (width, count, total)), (1, 0, 2))
+    results[fields.values, :] = backend.asarray(found.values)
+    results[fields.mean, :] = found.mean.T
     # Near 0, the results' type rounds by a fixed amount, and that goes for the errors too.
     least = 2 * float(np.finfo(goal.dtype).smallest_subnormal) * (found.values > 0)
-    results[fields.errors] = np.where(found.doubtful, np.nan, found.errors + least)
+    errors = np.where(found.doubtful, np.nan, found.errors + least)
+    results[fields.errors, :] = backend.asarray(errors)
     return results.T
+
+
+def _signs(xp: Any, columns: Any, tie: float) -> Any:
+    """`signs_of`, which takes only host arrays, for those of any device."""
+    if xp is np:
+        return signs_of(columns, tie)
+    sizes = xp.abs(columns)
+    is_peak = xp.astype(sizes >= xp.max(sizes, axis=0) * (1 - tie), xp.int8)
+    peaks = xp.take_along_axis(columns, xp.argmax(is_peak, axis=0, keepdims=True), axis=0)
+    return xp.copysign(xp.ones_like(peaks), peaks)
 
 
 def _fit_one(table: Table, settings: Settings, goal: Goal) -> Host:

@@ -13,6 +13,7 @@ import numpy as np
 
 from longaxis.accuracy import DEFAULT_TOL
 from longaxis.backends.centring import Centring
+from longaxis.backends.cuda.copies import Memo, Operands
 from longaxis.backends.tracing import Steps
 from longaxis.dtypes import EPS, F32, F64, TINY, Array, DType, Host, two_sum
 from longaxis.matrix import passes
@@ -80,7 +81,7 @@ class AffineMap(NamedTuple):
 
     @property
     def exact_axes(self) -> Host:
-        return self.axes if self.axes_low is None else self.axes.astype(F64) + self.axes_low
+        return _exact(self.axes, self.axes_low)
 
     @property
     def is_extreme(self) -> bool:
@@ -126,15 +127,10 @@ class AffineMap(NamedTuple):
 
     def forward(self, gains: Host | None) -> Host:
         """The matrix that takes x − mean to the scores. A matrix of gains mixes them."""
-        if gains is None:
-            matrix = self.axes.T
-        else:
-            matrix = self.exact_axes.T * gains if gains.ndim == 1 else self.exact_axes.T @ gains
-        return matrix if self.scale is None else matrix * reciprocal(self.scale)[:, None]
+        return _forward(self.axes, self.axes_low, self.scale, gains)
 
     def backward(self, whiten: bool) -> Host:
-        matrix = self.axes * self.checked_deviations()[:, None] if whiten else self.axes
-        return matrix if self.scale is None else matrix * self.scale
+        return _backward(self.axes, self.scale, self.checked_deviations() if whiten else None)
 
     def centring(self, table: Table) -> tuple[Centring, Host]:
         """The shift for this table's blocks, and what it leaves of the mean."""
@@ -149,6 +145,36 @@ class AffineMap(NamedTuple):
                 f"{len(self.deviations)} entries. Assign one variance to each row."
             )
         return self.deviations
+
+
+def _exact(axes: Host, low: Host | None) -> Host:
+    return axes if low is None else axes.astype(F64) + low
+
+
+def _forward(axes: Host, low: Host | None, scale: Host | None, gains: Host | None) -> Host:
+    if gains is None:
+        matrix = axes.T
+    else:
+        matrix = _exact(axes, low).T * gains if gains.ndim == 1 else _exact(axes, low).T @ gains
+    return matrix if scale is None else matrix * reciprocal(scale)[:, None]
+
+
+def _backward(axes: Host, scale: Host | None, deviations: Host | None) -> Host:
+    matrix = axes if deviations is None else axes * deviations[:, None]
+    return matrix if scale is None else matrix * scale
+
+
+def _forward_and_bias(
+    axes: Host, low: Host | None, scale: Host | None, gains: Host | None, remainder: Host
+) -> Operands:
+    matrix = _forward(axes, low, scale, gains)
+    return matrix, np.einsum("j,jk->k", remainder, matrix) if remainder.any() else None
+
+
+def _backward_and_bias(
+    axes: Host, scale: Host | None, deviations: Host | None, centre: Host
+) -> Operands:
+    return _backward(axes, scale, deviations), -centre
 
 
 class FewRows(NamedTuple):
@@ -188,11 +214,12 @@ def transform(
     dtype: DType,
     gains: Host | None,
     on_gap: Callable[[Table], None] | None = refuse_gaps,
+    memo: Memo | None = None,
 ) -> Array:
     count = len(map.axes) if gains is None else gains.shape[-1]
     panel = max(_LEAST_PANEL, table.runner.spare // (8 * _MATRIX_COPIES * map.width))
     if count <= panel:
-        return _transform(map, table, dtype, gains, on_gap)
+        return _transform(map, table, dtype, gains, on_gap, memo)
     # A pass holds several copies of its matrix, so a large one goes in parts.
     parts = []
     for chosen in np.split(np.arange(count), range(panel, count, panel)):
@@ -210,18 +237,21 @@ def _transform(
     dtype: DType,
     gains: Host | None,
     on_gap: Callable[[Table], None] | None,
+    memo: Memo | None = None,
 ) -> Array:
-    matrix, (centring, remainder) = map.forward(gains), map.centring(table)
-    job = passes.affine(
-        matrix, np.einsum("j,jk->k", remainder, matrix) if remainder.any() else None
-    )
+    centring, remainder = map.centring(table)
+    sources = (map.axes, map.axes_low, map.scale, gains, remainder)
+    job = passes.affine(*table.runner.operands(memo, _forward_and_bias, *sources))
     operand = map.operand(dtype, divides=gains is not None, table=table)
     job = job._replace(dtype=operand, centring=centring, label="transform")
-    return table.map(job, Output(matrix.shape[1], dtype, on_gap))
+    return table.map(job, Output(job.vectors, dtype, on_gap))
 
 
-def inverse_transform(map: AffineMap, table: Table, dtype: DType, whiten: bool) -> Array:
-    job = passes.affine(map.backward(whiten), -map.centre)
+def inverse_transform(
+    map: AffineMap, table: Table, dtype: DType, whiten: bool, memo: Memo
+) -> Array:
+    sources = (map.axes, map.scale, map.checked_deviations() if whiten else None, map.centre)
+    job = passes.affine(*table.runner.operands(memo, _backward_and_bias, *sources))
     job = job._replace(
         dtype=map.operand(dtype, divides=False, table=table), label="inverse_transform"
     )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longaxis.backends.libraries import to_host
+from longaxis.backends.cuda.copies import Memo, downloaded
 from longaxis.dtypes import F32, F64, Host
 from longaxis.model.affine import AffineMap
 from longaxis.model.record import Model
@@ -38,14 +38,15 @@ def attribute(map: AffineMap, name: str) -> Host:
     return np.asarray(values[name], map.dtype)
 
 
-def differing(model: Model | None, attributes: Mapping[str, Any]) -> dict[str, Host]:
+def differing(model: Model | None, attributes: Mapping[str, Any], memo: Memo) -> dict[str, Host]:
     """The edits among an estimator's attributes, on the host."""
     # scikit-learn's scalers use None for a step that is left out.
     neutral = {MEAN: 0.0, SCALE: 1.0}
     edits = {}
     for name in filter(attributes.__contains__, EDITABLE):
         given = attributes[name]
-        value = np.asarray(to_host(neutral.get(name, ()) if given is None else given))
+        given = neutral.get(name, ()) if given is None else given
+        value = np.asarray(downloaded(memo, name, given))
         if model is None or not np.array_equal(value, attribute(model.map, name)):
             edits[name] = value
     return edits

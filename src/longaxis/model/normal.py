@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longaxis.backends.centring import Centring
+from longaxis.backends.cuda.copies import Memo, Operands
 from longaxis.dtypes import Array, Host
 from longaxis.runners.job import Pass
 from longaxis.tables.table import Table
@@ -54,6 +55,11 @@ class Normal(NamedTuple):
         wider.mean[columns], wider.unit[columns] = self.mean, self.unit
         return wider
 
+    def for_passes_over(self, table: Table, memo: Memo) -> Normal:
+        """With its matrix where those need it. It then serves for nothing else."""
+        precision, factors = table.runner.operands(memo, _as_given, self.precision, self.factors)
+        return self._replace(precision=precision, factors=factors)
+
     def job(self, table: Table, task: Callable[..., Any], *operands: Array | None) -> Pass:
         """The task gets the precision, the factors, these operands, and its `cells`."""
         cells = int(min(table.runner.block_bytes // 8, table.runner.budget // 1024))
@@ -65,3 +71,7 @@ class Normal(NamedTuple):
             form="dense",
             vectors=max(1, len(matrix)),
         )
+
+
+def _as_given(*matrices: Host | None) -> Operands:
+    return matrices

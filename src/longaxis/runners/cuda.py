@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import closing
 from typing import Any, Self
 
 import numpy as np
 
 from longaxis.backends.cuda import CudaBackend, kernel
+from longaxis.backends.cuda.copies import Memo, Operands, uploaded
 from longaxis.dtypes import Array
 from longaxis.errors import DeviceError
 from longaxis.runners.job import Blocks
 from longaxis.runners.runner import Resources, Runner, Uploader
 from longaxis.runners.staging import StagedUploader
+
+_PIECES_PER_BLOCK = 16
 
 
 class CudaRunner(Runner):
@@ -52,6 +57,21 @@ class CudaRunner(Runner):
     def uploader(self, shape: tuple[int, int]) -> Uploader:
         self._uploaders.append(StagedUploader(self.backend, shape, self.budget))
         return self._uploaders[-1]
+
+    def upload(self, vector: Array) -> Array:
+        # CuPy would pin a copy of all of it, rounded up to a power of two.
+        piece = self.block_bytes // _PIECES_PER_BLOCK
+        if not isinstance(vector, np.ndarray) or vector.nbytes <= piece:
+            return super().upload(vector)
+        total, step = len(vector), piece // vector.itemsize
+        with closing(StagedUploader(self.backend, (total, 1), None)) as uploader:
+            for start in range(0, total, step):
+                span = slice(start, min(start + step, total))
+                uploader.upload(vector[span, None], 0, span)
+            return self.backend.xp.reshape(uploader.resident(), (total,))
+
+    def operands(self, memo: Memo | None, make: Callable[..., Operands], *sources: Any) -> Operands:
+        return make(*sources) if memo is None else uploaded(self.backend, memo, make, sources)
 
     def _probe(self, results: Array) -> Any:
         return kernel.column_sums(self.backend.cupy, results[:, -1:])[0]

@@ -11,6 +11,7 @@ import numpy as np
 from longaxis.backends.base import Backend
 from longaxis.backends.blocks import Block
 from longaxis.backends.cpu import NUMPY
+from longaxis.backends.cuda.copies import Memo, Operands
 from longaxis.dtypes import F64, Array, Parts, format_bytes
 from longaxis.runners.job import Blocks, Output, Pass
 from longaxis.runners.memory import host_memory
@@ -45,6 +46,10 @@ class Uploader:
     def resident(self) -> Array | None:
         """The whole array, once it has been kept on the device."""
         return None
+
+    def has_room(self, itemsize: int) -> bool:
+        """Whether one pass will make the array resident."""
+        return False
 
     def upload(self, raw: Array, axis: int, span: slice) -> Array:
         return self.backend.asarray(raw)
@@ -91,6 +96,14 @@ class Runner:
 
     def uploader(self, shape: tuple[int, int]) -> Uploader:
         return Uploader(self.backend)
+
+    def upload(self, vector: Array) -> Array:
+        """All of a vector on the device, however long it is."""
+        return self.backend.asarray(vector)
+
+    def operands(self, memo: Memo | None, make: Callable[..., Operands], *sources: Any) -> Operands:
+        """`make(*sources)`, for a pass. A card keeps its copy in the memo for later calls."""
+        return make(*sources)
 
     def fold(self, table: Blocks, job: Pass) -> Parts:
         """The merged results of the task, in float64."""

@@ -41,10 +41,11 @@ class StagedUploader(Uploader):
     land side by side on the card and later passes read them there.
     """
 
-    def __init__(self, backend: CudaBackend, shape: tuple[int, int], budget: int) -> None:
+    def __init__(self, backend: CudaBackend, shape: tuple[int, int], budget: int | None) -> None:
+        """Without a budget, the array is kept whatever its size."""
         super().__init__(backend)
         self._cupy, self._cupyx, self._shape = backend.cupy, backend.cupyx, shape
-        self._room = budget // _KEPT_SHARE
+        self._room = math.inf if budget is None else budget // _KEPT_SHARE
         self._copies: Any = None
         self._slots: list[_Slot] = []
         self._kept: Array | None = None
@@ -55,6 +56,9 @@ class StagedUploader(Uploader):
         if self._kept is None or self._kept_until < self._kept.shape[0]:
             return None
         return self._kept.T if self._kept_axis else self._kept
+
+    def has_room(self, itemsize: int) -> bool:
+        return math.prod(self._shape) * itemsize <= self._room
 
     def upload(self, raw: Array, axis: int, span: slice) -> Array:
         if lies_on(raw, self.backend.device) or 0 in raw.shape:
@@ -102,8 +106,7 @@ class StagedUploader(Uploader):
             _Slot(cuda.Event(disable_timing=True), cuda.Event(disable_timing=True))
             for _ in range(2)
         ]
-        fits = math.prod(self._shape) * dtype.itemsize <= self._room
-        self._kept_axis, self._kept_until = axis if fits else None, 0
+        self._kept_axis, self._kept_until = axis if self.has_room(dtype.itemsize) else None, 0
 
     def _target(self, slot: _Slot, axis: int, span: slice, pinned: Host) -> Any:
         if (axis, span.start) == (self._kept_axis, self._kept_until):

@@ -71,15 +71,15 @@ def by_svd(stack: Stack, center: bool, goal: Goal) -> Solutions:
     mean, rows = stack.centred(center)
     is_finite = xp.max(xp.abs(rows), axis=(1, 2)) < _SAFE_RANGE**2
     rows = stack.zeroed(rows, is_finite)
-    with backend.checking():
-        factors = backend.triangles(rows) if rows.shape[1] > rows.shape[2] else rows
-        _, found, axes = xp.linalg.svd(factors, full_matrices=False)
+    found, axes = stack.svd(stack.triangles(rows) if rows.shape[1] > rows.shape[2] else rows)
+    axes = axes[:, :count, :]
+    is_finite &= xp.isfinite(xp.sum(axes, axis=(1, 2)))
     values = backend.to_host(found).T[:count]
     errors = STABLE * goal.floor64 * values[0] + EPS[goal.dtype] * values
     # Centring subnormal numbers rounds by more than ε.
     is_normal = (values[0] == 0) | (values[0] > _SAFE_RANGE**-2)
     doubtful = ~(backend.to_host(is_finite) & is_normal & np.isfinite(values).all(axis=0))
-    return Solutions(mean, axes[:, :count, :], values, errors, doubtful)
+    return Solutions(mean, axes, values, errors, doubtful)
 
 
 def _orthonormal(stack: Stack, axes: Any) -> tuple[Any, Host]:

@@ -51,6 +51,18 @@ class DenseTable(Table):
         """A part of the array, where it lies and as it is stored."""
         return self._array[rows, columns]
 
+    def make_resident(self) -> bool:
+        """Bring host data to the device now, if it would stay there. Whether it is there."""
+        is_wanted = self.origin.on_host and self._uploader.has_room(self.stored.nbytes)
+        if is_wanted and self._uploader.resident() is None:
+            self.fold(Pass(lambda _: (), label="reading"))
+        return is_wanted
+
+    def nearest(self, rows: slice, columns: slice) -> Array:
+        """As `read`, from the device's copy if there is one."""
+        resident = self._uploader.resident()
+        return self.read(rows, columns) if resident is None else resident[rows, columns]
+
     def fuses(self, job: Pass) -> bool:
         is_view = type(self) is DenseTable and self.stored.name != "bfloat16"
         return is_view and job.fusible and self.backend.fuses(self._array.dtype, job.centring)
@@ -69,11 +81,7 @@ class DenseTable(Table):
     def block(self, job: Pass, span: slice) -> Block:
         across = slice(0, self.shape[1 - job.axis])
         rows, columns = (across, span) if job.axis else (span, across)
-        resident = self._uploader.resident()
-        if resident is None:
-            raw = self._uploader.upload(self.read(rows, columns), job.axis, span)
-        else:
-            raw = resident[rows, columns]
+        raw = self._uploader.upload(self.nearest(rows, columns), job.axis, span)
         return self.backend.block(self._decode(raw), job.centring.part(job.axis, span), job.dtype)
 
     def _on_host(self, rows: slice) -> Host:

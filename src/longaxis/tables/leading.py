@@ -43,7 +43,7 @@ def known_shape(data: Any) -> tuple[int, ...] | None:
 
 
 def flattened(data: Any, shape: tuple[int, ...], axes: int) -> Any:
-    """With its first `axes` axes as rows. Host data that would need a copy is read in blocks."""
+    """With its first `axes` axes as rows. Data that would need a copy is read in blocks."""
     data = values_of(data) if is_labelled(data) else data
     flat = (math.prod(shape[:axes]), math.prod(shape[axes:]))
     is_tensor = compat.is_torch_array(data)
@@ -56,6 +56,9 @@ def flattened(data: Any, shape: tuple[int, ...], axes: int) -> Any:
     elif type(data) in (np.ndarray, np.memmap) and data.dtype != object:
         with suppress(ValueError):
             return data.reshape(flat, copy=False)
+    elif compat.is_cupy_array(data):
+        if data.flags.c_contiguous:
+            return data.reshape(flat)
     elif compat.is_array_api_obj(data) or hasattr(data, "nnz"):
         return reshaped(data, flat)
     return Slices(data, shape, axes)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from copy import copy
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
+from longaxis.backends.libraries import on_device_of
 from longaxis.dtypes import Array, Host
 from longaxis.runners.job import Pass
 from longaxis.tables.chunked import DaskTable
@@ -34,12 +34,17 @@ def select_and_look[T](table: Table, columns: Host, look: Callable[[Table], T]) 
 
 
 def _of_dense(table: Table, columns: Host) -> Table:
-    if isinstance(table, FrameTable):
-        vectors = table._array.vectors
-        return FrameTable(ColumnList([vectors[column] for column in columns]), table.runner)
     if isinstance(table, DaskTable):
         return _of_chunks(table, columns)
     assert isinstance(table, DenseTable)
+    # A card then selects from its one copy of the data.
+    is_resident = table.make_resident()
+    if isinstance(table, FrameTable):
+        vectors = table._array.vectors
+        own = FrameTable(ColumnList([vectors[column] for column in columns]), table.runner)
+        # That copy is in the common type of all the columns.
+        if not is_resident or own.stored != table.stored or own.stored.beyond_float64:
+            return own
     return _SelectedTable(table, columns)
 
 
@@ -65,8 +70,11 @@ class _SelectedTable(DenseTable):
     def read(self, rows: slice, columns: slice) -> Array:
         chosen = self._columns[columns]
         first, last = int(chosen[0]), int(chosen[-1])
-        part = self._table.read(rows, slice(first, last + 1))
+        part = self._table.nearest(rows, slice(first, last + 1))
         return part if len(chosen) > last - first else _take(part, chosen - first)
+
+    def make_resident(self) -> bool:
+        return self._table.make_resident()
 
     def line_bytes(self, job: Pass) -> float:
         # An array in memory gives a view. Any other reads the columns in between too.
@@ -86,5 +94,5 @@ def _of_chunks(table: DaskTable, columns: Host) -> DaskTable:
 def _take(part: Any, columns: Host) -> Array:
     """Where the array lies, which need not be where the work runs."""
     xp, device = compat.array_namespace(part), compat.device(part)
-    with device if compat.is_cupy_array(part) else nullcontext():
+    with on_device_of(part):
         return xp.take(part, xp.asarray(columns, device=device), axis=1)

@@ -14,7 +14,7 @@ import array_api_compat as compat
 import numpy as np
 import scipy.sparse
 
-from longaxis.backends.libraries import HOST, Origin, adopt, to_host
+from longaxis.backends.libraries import HOST, Origin, adopt, on_device_of, to_host
 from longaxis.dtypes import Array, Host, Stored, stored_as
 from longaxis.runners.job import Pass
 from longaxis.runners.runner import Runner
@@ -118,8 +118,11 @@ class Slices:
                     f"A slice of {count} row(s) of X, from row {start}, has shape "
                     f"{tuple(part.shape)}. That does not agree with the shape that X declares."
                 )
-            parts.append(compat.array_namespace(part).reshape(part, (count, self.shape[1])))
-        return parts[0] if len(parts) == 1 else compat.array_namespace(*parts).concat(parts)
+            parts.append((part, (count, self.shape[1])))
+        xp = compat.array_namespace(parts[0][0])
+        with on_device_of(parts[0][0]):
+            rows = [xp.reshape(part, shape) for part, shape in parts]
+            return rows[0] if len(rows) == 1 else xp.concat(rows)
 
     def part(self, box: tuple[slice, ...]) -> Any:
         """Slices of the first axes, as the container gives them."""

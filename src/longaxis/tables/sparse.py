@@ -195,7 +195,7 @@ class SparseTable(Table):
             matrix.sum_duplicates()
         data, indices, backend = matrix.data, matrix.indices, self.backend
         if data.nbytes + indices.nbytes <= self.runner.budget // 2:
-            data, indices = backend.asarray(data), backend.asarray(indices)
+            data, indices = self.runner.upload(data), self.runner.upload(indices)
         starts = to_host(matrix.indptr)
         cost = cache(partial(backend.sparse_gram_cost, indices, starts, matrix.shape[1]))
         return Lines(data, indices, starts, cost)

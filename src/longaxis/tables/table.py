@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
+import array_api_compat as compat
 import numpy as np
 
-from longaxis.backends.base import Rates
+from longaxis.backends.base import Backend, Rates
 from longaxis.backends.blocks import Block
 from longaxis.backends.centring import Centring
+from longaxis.backends.cpu import NUMPY
 from longaxis.backends.libraries import HOST, Origin, to_host
 from longaxis.dtypes import F64, Array, Host, Parts, Stored
 from longaxis.runners.devices import choose_runner
@@ -166,6 +168,12 @@ class Table:
     def deliver(self, result: Array) -> Any:
         """A result of `map`, in the library and on the device of the input."""
         return self.origin.export(result)
+
+    def computed(self, result: Array) -> tuple[Backend, Any]:
+        """A result of `map` that is no longer lazy, and the backend for where it lies."""
+        if isinstance(result, np.ndarray) or compat.is_dask_array(result):
+            return NUMPY, np.require(to_host(result), requirements="W")
+        return self.backend, result
 
     # Passes
 

@@ -37,6 +37,9 @@ def _same(thing):
 
 CONTENTS = {
     "cupy": {
+        **_each("copysign frexp ldexp", arrays.kernel),
+        **_each("take_along_axis triu", arrays.mover),
+        **_each("argmax", arrays.reduction),
         **_each(_AS_IN_NUMPY, _same),
         **_each(_VIEWS, arrays.viewer),
         **_each(f"{_KERNELS} {_IMPORTED_BY_COMPAT}", arrays.kernel),

@@ -16,6 +16,7 @@ from longaxis.backends.cuda.blocks import CudaBlock
 from longaxis.backends.cuda.loading import first_use_of, load_cupy
 from longaxis.backends.cuda.projector import projector
 from longaxis.backends.cuda.sparse import CudaSparseBlock, densify
+from longaxis.backends.cuda.stacks import CudaStack
 from longaxis.backends.host import host_backend
 from longaxis.backends.libraries import lies_on
 from longaxis.dtypes import F32, F64, Array, DType, Host
@@ -141,6 +142,9 @@ class CudaBackend(Backend):
 
     def sparse_block(self, raw: Any, centring: Centring, dtype: DType) -> Block:
         return CudaSparseBlock.of(self, raw, centring, F64)
+
+    def stack(self, matrices: Array) -> CudaStack:
+        return CudaStack(self, matrices)
 
     def csr(self, parts: tuple[Array, Array, Array], shape: tuple[int, int]) -> Any:
         # Given the parts, the constructor would wait to check them, and so would each product.
