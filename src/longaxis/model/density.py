@@ -21,20 +21,30 @@ def covariance(model: Model, *, inverse: bool) -> Host:
     """Vᵀ diag(λ) V + σ² (I − VᵀV), or its inverse, in the data's units. 0 for left-out columns."""
     map, power = model.map, -1 if inverse else 1
     deviations, noise = floored(model) if inverse else (map.deviations, noise_deviation(model))
-    axes = map.exact_axes.astype(F64)
-    roots = axes * (deviations**power)[:, None]
-    matrix = roots.T @ roots
-    if model.n_components < model.dimensions:
-        outside = np.eye(map.width) - axes.T @ axes
-        # For a column that lies almost within the components, that difference is all rounding.
-        # The projection is its own square, which is a sum of small terms that do not cancel.
-        within = np.flatnonzero(outside.diagonal() < 0.5)
-        outside[within] = outside[within] @ outside
-        outside[:, within] = outside[within].T
-        matrix += outside * np.float64(noise) ** (2 * power)
     units = np.ones(map.width) if map.scale is None else map.scale**power
     units[list(map.left_out)] = 0.0
-    return (matrix * units * units[:, None]).astype(map.dtype)
+    axes, variances = map.exact_axes.astype(F64, copy=False), deviations ** (2 * power)
+    level = np.float64(noise) ** (2 * power) if model.n_components < model.dimensions else 0.0
+    # As σ² I + Vᵀ diag(λ − σ²) V, which is one square if all of λ − σ² have the same sign.
+    dtype, excess = map.operand(map.dtype, divides=False), variances - level
+    roots = (axes * np.sqrt(np.abs(excess))[:, None] * units).astype(dtype, copy=False)
+    is_below = excess < 0
+    above, below = roots[~is_below], roots[is_below]
+    matrix = above.T @ above if not len(below) else -(below.T @ below)
+    if len(above) and len(below):
+        matrix += above.T @ above
+    matrix.flat[:: map.width + 1] += (level * units * units).astype(dtype)
+    # For a column that lies almost within the components, that difference is all rounding.
+    within = np.flatnonzero(np.einsum("ij,ij->j", axes, axes) > 0.5) if len(below) else ()
+    if len(within):
+        outside = -axes[:, within].T @ axes
+        outside[np.arange(len(within)), within] += 1
+        # The projection is its own square, which is a sum of small terms that do not cancel.
+        outside -= outside @ axes.T @ axes
+        rows = (axes[:, within].T * variances) @ axes + level * outside
+        matrix[within] = rows * units * units[within, None]
+        matrix[:, within] = matrix[within].T
+    return matrix.astype(map.dtype, copy=False)
 
 
 def log_likelihood(model: Model, table: Table, dtype: DType, output: DType | None = None) -> Array:
