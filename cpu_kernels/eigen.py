@@ -42,7 +42,7 @@ def bisect(diagonal: Array, couplings: Array, shifts: Array) -> None:
     """
     size, zero = diagonal.size, wide_zeros(_SHIFT_LINES)
     one = broadcast(1.0, zero)
-    for first in range(0, size, _SHIFTS):
+    for first in range(0, shifts.size, _SHIFTS):
         goal, x, step = load_as(shifts, first, zero), zero, 2.0
         while step > _EPS / 16:
             minor, before, sign, agreements, i = one, zero, one, zero, 0

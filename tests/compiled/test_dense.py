@@ -11,6 +11,7 @@ from longaxis.backends.compiled.integer_gram import byte_gram, integer_gram
 from longaxis.backends.compiled.records import STORED_TYPES
 from longaxis.backends.compiled.source import Rows
 from longaxis.backends.compiled.thin import affine, pack_matrix, product
+from longaxis.backends.cpu import NUMPY
 from longaxis.precisions.integers import judge
 
 FLOATS = [np.float32, np.float64]
@@ -251,7 +252,7 @@ def test_integer_rounding_stays_within_its_model():
         rows = Rows(raw, raw.mean(0))
         y, found = prepared(rows), integer_gram(rows)
         values, vectors = np.linalg.eigh(y.T @ y)
-        _, relative, per_column, _ = judge(None, None, found)
+        _, relative, per_column, _ = judge(None, NUMPY, found)
         allowed = relative * abs(values) + per_column @ vectors**2
         errors = abs(vectors.T @ (found.square - y.T @ y) @ vectors)
         assert np.all(errors <= np.sqrt(np.outer(allowed, allowed)))

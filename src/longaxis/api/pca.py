@@ -228,7 +228,10 @@ class PCA(
         settings = read_settings(self)
         with open_columns(X, _request(self._resources(), settings, sample_weight)) as table:
             state, narrow = self._fit_table(X, table, sample_weight, settings)
-            map, is_few = state.model.map, self.device in STAYS_ON_HOST and is_few_rows(X)
+            map, is_few = (
+                state.model.map,
+                self.device in STAYS_ON_HOST and is_few_rows(X, after_fit=True),
+            )
             few_rows = FewRows.of(map, self.whiten) if is_few else None
             scores = few_rows.scores(X) if few_rows else None
             if scores is None:

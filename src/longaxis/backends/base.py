@@ -21,6 +21,10 @@ type RowSharer = Callable[[Callable[[slice], Any], int, float], None]
 """Calls a function on spans that cover so many rows, which take so many flops in all."""
 
 
+def in_one_span(work: Callable[[slice], Any], rows: int, flops: float) -> None:
+    work(slice(0, rows))
+
+
 class Rates(NamedTuple):
     """Rough relative costs for planning, in units of one float64 flop of a large product.
 

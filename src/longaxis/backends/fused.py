@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from longaxis.backends.base import Backend, Rates, RowSharer, Spectrum
+from longaxis.backends.base import Backend, Rates, RowSharer, Spectrum, in_one_span
 from longaxis.backends.blocks import Block, SparseBlock
 from longaxis.backends.centring import Centring
 from longaxis.backends.compiled import (
@@ -57,9 +57,9 @@ class CompiledBackend(NumpyBackend):
     fills_gaps = True
     kernels = TARGET.name
 
-    def __init__(self, share_rows: RowSharer | None = None) -> None:
+    def __init__(self, share_rows: RowSharer = in_one_span) -> None:
         super().__init__()
-        self._share_rows = share_rows or (lambda work, rows, _: work(slice(0, rows)))
+        self._share_rows = share_rows
 
     def sharing(self, share_rows: RowSharer) -> Backend:
         return CompiledBackend(share_rows)
@@ -130,8 +130,8 @@ class CompiledBackend(NumpyBackend):
         is_most = count is None or 2 * count > size
         if size < _SMALLEST_SPECTRUM or (size > _LARGEST_FULL_SPECTRUM and is_most):
             return super().spectrum(matrix)
-        reduced = eigen.reduce(matrix)
-        return Spectrum(reduced.values, partial(eigen.vectors, reduced))
+        reduced = eigen.reduce(matrix, self._share_rows)
+        return Spectrum(reduced.values, partial(eigen.vectors, reduced, share=self._share_rows))
 
     def cholesky(self, matrix: Any) -> Host | None:
         is_own = _UNTHREADED_CHOLESKY < len(matrix) <= _LARGEST_CHOLESKY

@@ -28,7 +28,8 @@ the data is multiplied where it lies."""
 _FLOAT32_RANGE = 1e12
 _ROUNDINGS = 8
 """A product rounds each term a few times, and the worst row is a few times the typical one."""
-_FEW_ENTRIES = 2**14
+_FEW_ENTRIES, _FEW_AFTER_FIT = 2**17, 2**14
+"""A fit has its table open already, and should not have to start the threads of BLAS."""
 _MATRIX_COPIES, _LEAST_PANEL = 5, 4
 
 
@@ -180,32 +181,36 @@ def _backward_and_bias(
 class FewRows(NamedTuple):
     """The map, ready for so few rows that planning a pass would outlast the arithmetic."""
 
-    mean: Host
-    mean_low: Host
+    shift: Host | None
+    """The mean, unless it is so near to 0 that the bias can take all of it."""
     matrix: Host
+    bias: Host
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, map: AffineMap, whiten: bool) -> FewRows | None:
         dtype = map.dtype
         if not len(map.axes) or map.operand(dtype, divides=whiten) != dtype:
             return None
-        matrix = map.forward(map.whitening() if whiten else None).astype(dtype, copy=False)
-        return cls(map.mean, map.mean_low.astype(dtype), matrix)
+        matrix = map.forward(map.whitening() if whiten else None)
+        is_near = bool((map.mean**2 <= _NEAR * map.column_deviations**2).all())
+        bias = np.einsum("j,jk->k", map.mean_low + map.mean * is_near, matrix).astype(dtype)
+        return cls(None if is_near else map.mean, matrix.astype(dtype, copy=False), bias)
 
     @np.errstate(all="ignore")
     def scores(self, rows: Host) -> Host | None:
         """None if the rows need a pass, which also explains results that are not finite."""
-        if rows.dtype != self.mean.dtype or rows.shape[1] != len(self.mean):
+        if rows.dtype != self.matrix.dtype or rows.shape[1] != len(self.matrix):
             return None
-        centred = rows - self.mean
-        centred -= self.mean_low
-        scores = centred @ self.matrix
+        scores = (rows if self.shift is None else rows - self.shift) @ self.matrix
+        scores -= self.bias
         last = scores[:, -1]
         return scores if last @ last < np.inf else None
 
 
-def is_few_rows(rows: Any) -> bool:
-    return type(rows) is np.ndarray and rows.ndim == 2 and rows.size <= _FEW_ENTRIES
+def is_few_rows(rows: Any, *, after_fit: bool = False) -> bool:
+    most = _FEW_AFTER_FIT if after_fit else _FEW_ENTRIES
+    return type(rows) is np.ndarray and rows.ndim == 2 and rows.size <= most
 
 
 def transform(

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import eig_banded
 
-from longaxis.backends.compiled.buffers import padded
+from longaxis.backends.base import RowSharer, in_one_span
+from longaxis.backends.compiled.buffers import padded, round_up
 from longaxis.backends.compiled.library import TARGET, run
 from longaxis.backends.compiled.records import Array
 from longaxis.backends.compiled.tridiagonal import tridiagonalise
@@ -20,6 +22,9 @@ _TIGHT = 1e-11
 """The gap under which one step leaves neighbouring eigenvectors mixed."""
 _CLOSE = 1e-2
 """The gap under which rounding, at ε / gap, spoils their orthogonality."""
+_TOGETHER = TARGET.bisected
+_BISECTING, _FILTERING = 800, 250
+"""For one eigenpair and one row of T, the flops of a large product that take as long."""
 
 
 class Reduced(NamedTuple):
@@ -35,7 +40,7 @@ class Reduced(NamedTuple):
     """Q's reflections, one a row."""
 
 
-def reduce(matrix: Array) -> Reduced:
+def reduce(matrix: Array, share: RowSharer = in_one_span) -> Reduced:
     """The first stage. Errors are a few roundings times the largest eigenvalue.
 
     The matrix must be symmetric in full.
@@ -49,27 +54,43 @@ def reduce(matrix: Array) -> Reduced:
     growth = math.frexp(abs(bands).max())[1]
     bands *= 2.0**-growth
     # Just below eigenvalue i, size − 1 − i signs change and i + 1 agree.
-    shifts = np.arange(1.0 - size, size + 2 * TARGET.bisected, 2)
+    shifts = 1.0 - size + 2 * np.arange(round_up(size, _TOGETHER))
     # The floor keeps a minor that is exactly zero from making all later ones zero.
-    run("bisect", (), bands[0], -1e-35 - bands[1] ** 2, shifts)
+    couplings = -1e-35 - bands[1] ** 2
+    _in_groups(
+        share, lambda s: run("bisect", (), bands[0], couplings, shifts[s]), size, _BISECTING * size
+    )
     shifts = np.minimum.accumulate(shifts[:size])
     values = np.ldexp(shifts, exponent + growth) if largest else np.zeros(size)
     values.flags.writeable = False
     return Reduced(values, shifts, bands, normals)
 
 
-def vectors(reduced: Reduced, count: int) -> Array:
+def vectors(reduced: Reduced, count: int, share: RowSharer = in_one_span) -> Array:
     """The leading `count` eigenvectors, as C-ordered columns."""
     _, shifts, bands, normals = reduced
     size, rows = len(shifts), padded(count, len(shifts))
     found = rows[:count, :size]
-    if count and not _iterate(bands, shifts, rows, found):
+    if count and not _iterate(bands, shifts, rows, found, share):
         found[:] = eig_banded(bands[::-1])[1].T[::-1][:count]
-    run("reflect_back", (), normals, rows, size, count)
+
+    def reflect(span: slice) -> None:
+        run("reflect_back", (), normals, rows[span], size, len(found[span]))
+
+    _in_groups(share, reflect, count, 3 * size**2)
     return found.T.copy()
 
 
-def _iterate(bands: Array, shifts: Array, rows: Array, found: Array) -> bool:
+def _in_groups(share: RowSharer, work: Callable[[slice], Any], count: int, flops: float) -> None:
+    """Share out so many eigenpairs, of so many flops each, in the groups that kernels take."""
+
+    def on_groups(span: slice) -> None:
+        work(slice(round_up(span.start, _TOGETHER), round_up(span.stop, _TOGETHER)))
+
+    share(on_groups, count, count * flops)
+
+
+def _iterate(bands: Array, shifts: Array, rows: Array, found: Array, share: RowSharer) -> bool:
     """Two steps of inverse iteration for T's eigenvectors. `found` is `rows` without padding.
 
     Repeats and null spaces are no obstacle. Only in a long chain of eigenvalues, each a few
@@ -77,12 +98,16 @@ def _iterate(bands: Array, shifts: Array, rows: Array, found: Array) -> bool:
     """
     (count, size), leading = found.shape, shifts[: len(found)]
     found[:] = _noise(size)[:count]
-    scratch = padded(4 * size, 8)
-    run("filter_rows", (), bands, shifts, count, rows, scratch)
+
+    def step(span: slice) -> None:
+        scratch = padded(4 * size, 8)
+        run("filter_rows", (), bands, shifts[span], len(found[span]), rows[span], scratch)
+
+    _in_groups(share, step, count, _FILTERING * size)
     is_tight = (leading[:-1] - leading[1:] < _TIGHT).any()
     if is_tight:
         run("orthogonalise", (), shifts, count, _TIGHT, rows)
-    run("filter_rows", (), bands, shifts, count, rows, scratch)
+    _in_groups(share, step, count, _FILTERING * size)
     before = _lengths(found) if is_tight else 0.0
     run("orthogonalise", (), shifts, count, _CLOSE, rows)
     lengths = _lengths(found)

@@ -91,7 +91,7 @@ def accumulate(
         (dtype, int(has_vnni)),
         source,
         as_vector(sum_weights, source.height, ONES),
-        (totals, *columns[:4], columns[4] if terms == 2 else NO_UNITS),
+        (totals, *columns[:4], NO_UNITS if rounding is None or rounding.is_exact else columns[4]),
         floats,
         panel,
         rounding,

@@ -1,4 +1,4 @@
-"""YᵀY from integer products: dithered 16-bit ones for any data, and exact 8-bit ones for bytes."""
+"""YᵀY from integer products: dithered 16-bit ones for any data, and exact ones for bytes."""
 
 from __future__ import annotations
 
@@ -41,6 +41,9 @@ def byte_gram(rows: Rows) -> tuple[Array, Array]:
     if HAS_VNNI:
         source = as_source(signed)
         square, sums, *_ = accumulate(source, QUADS, None, _rounding(source, 4 * RUN, True))
+    elif INTEGERS_ARE_FASTER:
+        source = as_source(signed)
+        square, sums, *_ = accumulate(source, PAIRS, None, _rounding(source, ROUNDED_RUN, True))
     else:
         # Exact too: a run of products of signed bytes stays below 2²⁴.
         square, sums = gram(signed, np.float32)
