@@ -40,7 +40,7 @@ class CudaBackend(Backend):
         call=4e10,
         purify=60.0,
     )
-    integer_price = 0.12
+    integer_price = 0.08
     # Only a card can tell whether these three are right, so `bench.choices` times both sides.
     fast_ratio = 2
     """Float32's speed over float64's on cards for data centres, where tensor cores then close the
