@@ -15,7 +15,14 @@ from longaxis.runners.cuda import CudaRunner
 GRAM, KRYLOV = "covariance_eigh", "randomized"
 SYRK = CudaBackend, "syrk_width", {"gemm": 2**31, "syrk": 0}
 FLOAT64 = CudaBackend, "fast_ratio", {"float32 slabs": 0, "float64 long sums": 2**31}
-INTEGERS = CudaBackend, "integer_price", {"floats": 9.0, "16-bit integers": 0.0}
+INTEGERS = (
+    CudaBackend,
+    "integers",
+    {
+        way: CudaBackend.integers._replace(price=price)
+        for way, price in (("floats", 9.0), ("16-bit integers", 0.0))
+    },
+)
 PURIFY = (
     CudaBackend,
     "rates",

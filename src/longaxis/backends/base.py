@@ -56,6 +56,17 @@ class Rates(NamedTuple):
     """How many times its price a float64 pass costs, on a card with few units for that type."""
 
 
+class Integers(NamedTuple):
+    """A Gram pass in 16-bit integers, on a backend that has such products."""
+
+    price: float = 0.29
+    """Its time, relative to float64."""
+    fewest_columns: int = 48
+    """With fewer, the rounding takes the gain."""
+    scales_runs: bool = True
+    """Whether each short run of rows has units of its own, and not each block."""
+
+
 class Spectrum(NamedTuple):
     """The eigenvalues of a symmetric matrix in falling order, and a way to their vectors."""
 
@@ -75,8 +86,7 @@ class Backend:
     """The CPU's compiled kernels that it runs."""
     long_sum_price: float | None = None
     """Of a float64 Gram pass without slabs, beside one with them, if its blocks offer that."""
-    integer_price = 0.29
-    """The same for a pass in 16-bit integers."""
+    integers = Integers()
     sparse: Any = None
     """The module with this device's sparse matrices, if it has one."""
 

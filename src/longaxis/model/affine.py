@@ -181,10 +181,10 @@ def _backward_and_bias(
 class FewRows(NamedTuple):
     """The map, ready for so few rows that planning a pass would outlast the arithmetic."""
 
-    shift: Host | None
-    """The mean, unless it is so near to 0 that the bias can take all of it."""
+    mean: Host
     matrix: Host
     bias: Host
+    """What the rest of the mean adds to the scores."""
 
     @classmethod
     @np.errstate(all="ignore")
@@ -193,16 +193,15 @@ class FewRows(NamedTuple):
         if not len(map.axes) or map.operand(dtype, divides=whiten) != dtype:
             return None
         matrix = map.forward(map.whitening() if whiten else None)
-        is_near = bool((map.mean**2 <= _NEAR * map.column_deviations**2).all())
-        bias = np.einsum("j,jk->k", map.mean_low + map.mean * is_near, matrix).astype(dtype)
-        return cls(None if is_near else map.mean, matrix.astype(dtype, copy=False), bias)
+        bias = np.einsum("j,jk->k", map.mean_low, matrix).astype(dtype)
+        return cls(map.mean, matrix.astype(dtype, copy=False), bias)
 
     @np.errstate(all="ignore")
     def scores(self, rows: Host) -> Host | None:
         """None if the rows need a pass, which also explains results that are not finite."""
         if rows.dtype != self.matrix.dtype or rows.shape[1] != len(self.matrix):
             return None
-        scores = (rows if self.shift is None else rows - self.shift) @ self.matrix
+        scores = (rows - self.mean) @ self.matrix
         scores -= self.bias
         last = scores[:, -1]
         return scores if last @ last < np.inf else None

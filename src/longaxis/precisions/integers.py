@@ -22,22 +22,21 @@ _ONE_RUN, _RUN = 1e-4, 512
 """The rounding of one run of that many rows: 6.5 standard deviations of its dither, or more."""
 _CONSTANT = 8 * EPS[F32]
 """For the squares of the errors, and for the float32 values that were rounded."""
-_FEWEST_ROWS, _FEWEST_COLUMNS = 4096, 48
-"""With fewer rows the estimate mostly fails, and with fewer columns the CPU gains nothing."""
+_FEWEST_ROWS = 4096
+"""With fewer, the estimate mostly fails."""
 _FAR = 10.0
 """Up to this √rows times its share of a column, a row's T² keeps its 1% under tilted axes."""
 
 
 def offer(use: Use) -> Precision | None:
     table, (length, size) = use.table, use.table.shape[:: -1 if use.axis else 1]
-    on_host = table.backend.on_host
-    if use.form != "gram" or length < _FEWEST_ROWS or (on_host and size < _FEWEST_COLUMNS):
+    price, fewest_columns, scales_runs = table.backend.integers
+    if use.form != "gram" or length < _FEWEST_ROWS or size < fewest_columns:
         return None
     if not (table.has_integer_products and table.sums_float32("gram", use.axis)):
         return None
     rounding = _ONE_RUN * math.sqrt(_RUN / length) + _CONSTANT
-    verdict = partial(judge, rows=0 if use.axis else length, at_peak=0 if on_host else length)
-    price = table.backend.integer_price
+    verdict = partial(judge, rows=0 if use.axis else length, at_peak=0 if scales_runs else length)
     return Precision("16-bit integers", F32, F32, rounding, price, _gram, _merge, verdict)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from longaxis.backends.base import Backend, Rates, Spectrum
+from longaxis.backends.base import Backend, Integers, Rates, Spectrum
 from longaxis.backends.blocks import Block
 from longaxis.backends.centring import Centring
 from longaxis.backends.cuda import kernel
@@ -40,7 +40,7 @@ class CudaBackend(Backend):
         call=4e10,
         purify=60.0,
     )
-    integer_price = 0.08
+    integers = Integers(price=0.08, fewest_columns=1, scales_runs=False)
     # Only a card can tell whether these three are right, so `bench.choices` times both sides.
     fast_ratio = 2
     """Float32's speed over float64's on cards for data centres, where tensor cores then close the
