@@ -29,7 +29,7 @@ TRIED_CARDS: set[int] = set()
 class CudaBackend(Backend):
     """CuPy on one card, on the caller's current stream."""
 
-    # Measured on an H100, which has far more flops per byte, and per launch, than a CPU.
+    # A card has far more flops per byte, and per launch, than a CPU.
     rates = Rates(
         read=300.0,
         square=3.7,
@@ -41,7 +41,7 @@ class CudaBackend(Backend):
         purify=60.0,
     )
     integers = Integers(price=0.08, fewest_columns=1, scales_runs=False)
-    # Only a card can tell whether these three are right, so `bench.choices` times both sides.
+    # Only a card can tell whether these settings are right, so `bench.choices` times both sides.
     fast_ratio = 2
     """Float32's speed over float64's on cards for data centres, where tensor cores then close the
     gap. Other cards have 32 or 64."""

@@ -1,7 +1,7 @@
 """YᵀY from 16-bit integers, on a card's tensor cores.
 
-Those multiply signed bytes exactly, some twenty times as fast as floats. So each entry is rounded
-to 256 · high + low, and the four products of the digits make up the product of two entries.
+Those multiply signed bytes exactly. So each entry is rounded to 256 · high + low, and the four
+products of the digits make up the product of two entries.
 A sample guesses each column's range. Only a column that outgrows its guess is read twice.
 """
 

@@ -2,7 +2,7 @@
 
 On [0, 1], both x² and 2x − x² rise, and keep the ends in place. Taking whichever moves the trace
 towards `rank` drives that many eigenvalues to 1 and the others to 0 (Niklasson's purification,
-2002). A card does twenty such products long before its eigensolver has gone through the columns.
+2002). Each product fills a card, where its eigensolver must go through the columns in turn.
 """
 
 from __future__ import annotations
