@@ -1,6 +1,5 @@
 """Where only a card can choose between two ways, the time of both."""
 
-import math
 from functools import partial
 from unittest.mock import patch
 
@@ -15,22 +14,8 @@ from longaxis.runners.cuda import CudaRunner
 GRAM, KRYLOV = "covariance_eigh", "randomized"
 SYRK = CudaBackend, "syrk_width", {"gemm": 2**31, "syrk": 0}
 FLOAT64 = CudaBackend, "fast_ratio", {"float32 slabs": 0, "float64 long sums": 2**31}
-INTEGERS = (
-    CudaBackend,
-    "integers",
-    {
-        way: CudaBackend.integers._replace(price=price)
-        for way, price in (("floats", 9.0), ("16-bit integers", 0.0))
-    },
-)
-PURIFY = (
-    CudaBackend,
-    "rates",
-    {
-        way: CudaBackend.rates._replace(purify=rate)
-        for way, rate in (("eigensolver", math.inf), ("projector", 0.0))
-    },
-)
+INTEGERS = CudaBackend, "rounds_to_integers", {"floats": False, "integers": True}
+PURIFY = CudaBackend, "purifies", {"eigensolver": False, "projector": True}
 SMALL = CudaBackend, "host_width", {"on the card": 0, "on the host": 256}
 RESIDENT = CudaRunner, "resident_factor", {"256 MiB blocks": 1, "1 GiB blocks": 4}
 STAGED = CudaRunner, "block_bytes", {"64 MiB blocks": 2**26, "256 MiB blocks": 2**28}
@@ -38,6 +23,7 @@ CHOICES = [
     *((SYRK, 2**28 // width, width, "float32", GRAM) for width in (128, 512, 784, 1024, 2048)),
     *((FLOAT64, 2**28 // width, width, "float32", GRAM) for width in (16, 128, 784)),
     *((INTEGERS, 2**28 // width, width, "float32", "auto") for width in (16, 128, 784)),
+    (INTEGERS, 70_000, 784, "uint8", "auto"),
     *((PURIFY, 10 * width, width, "float32", GRAM) for width in (384, 784, 2048)),
     (SMALL, 50_000, 4096, "float32", KRYLOV),
     (RESIDENT, 200_000, 4096, "float32", KRYLOV),
@@ -62,7 +48,7 @@ def measure(quick):
         (owner, setting, ways), shape = choice, (4200, 24) if quick else (rows, width)
         X, pca = _input(*shape, dtype), PCA(10, svd_solver=solver, device="cuda")
         fit = partial(pca.fit, X.get() if choice is STAGED else X)
-        row = {"setting": setting, "input": f"{shape} {dtype}"}
+        row = {"setting": setting, "now": getattr(owner, setting), "input": f"{shape} {dtype}"}
         for way, value in ways.items():
             # Only long sums can use syrk.
             ratio = 2**31 if choice is SYRK else CudaBackend.fast_ratio

@@ -5,11 +5,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from longaxis import PCA
-from longaxis.backends.cuda import digits, kernel
+from longaxis.backends.cuda import CudaBackend, digits, kernel
 from longaxis.dtypes import F32
 from tests.cuda.test_kernel import LAYOUTS, inside
 from tests.support.oracle import check_fit
 from tests.support.problems import KINDS, falling, make
+
+
+@pytest.fixture(autouse=True)
+def _with_integers(monkeypatch):
+    monkeypatch.setattr(CudaBackend, "rounds_to_integers", True)
 
 
 def gram_of(backend, x, seed=0, *vectors):
@@ -85,6 +90,23 @@ def test_the_estimate_covers_the_rounding(backend, monkeypatch, shape, scale, ki
     X = make(kind, *shape).astype(F32)
     pca = PCA(3, scale=scale).fit(backend.asarray(X))
     check_fit(pca, X)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "bool"])
+def test_a_fit_of_bytes(backend, dtype):
+    X = (falling(5000, 9) * 20 + 60 * (dtype == "uint8")).round().clip(0).astype(dtype)
+    pca = PCA(3).fit(backend.asarray(X))
+    assert "whole numbers" in pca.report_.reason
+    check_fit(pca, X)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(9000, 6), (6, 9000)], ids=["tall", "wide"])
+def test_a_fit_with_weights(backend, shape, order):
+    X, weights = (falling(*shape) + 9).astype(F32, order), np.arange(shape[0]) % 3 + 1.0
+    pca = PCA(3).fit(backend.asarray(X), sample_weight=weights)
+    assert pca.report_.reason == "Gram matrix in 16-bit integers: meets the contract."
+    check_fit(pca, X, weights)
 
 
 @pytest.mark.parametrize("size", [30, 300, 3000, 30_000])

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from longaxis import PCA
 from longaxis.backends.cpu import NUMPY
+from longaxis.backends.cuda import CudaBackend
 from longaxis.solvers.quadrature import from_powers
 from tests.support.oracle import check_fit
 from tests.support.problems import KINDS, make, with_spectrum
@@ -23,6 +24,11 @@ TIED = {
     "a tie across the cut": np.clip(PLACES, 0, 5) ** -0.5 * np.where(PLACES > 100, 0.5, 1),
     "low rank": 1.0 * (PLACES < 7),
 }
+
+
+@pytest.fixture(autouse=True)
+def _with_purification(monkeypatch):
+    monkeypatch.setattr(CudaBackend, "purifies", True)
 
 
 def fitted(backend, X, count=10):

@@ -49,8 +49,7 @@ def test_each_card_takes_its_own_precision(
 ):
     monkeypatch.setattr(CudaBackend, "syrk_width", 6 * weighted + 1)
     monkeypatch.setattr(long_sums, "_LONGEST", 4500)
-    # Later cards try integers first.
-    machine.cards[0].float64_ratio, machine.cards[0].compute_capability = ratio, "70"
+    machine.cards[0].float64_ratio = ratio
     X = (falling(*shape) * 10 + 100).astype(dtype, order)
     weights = np.arange(len(X)) % 3 + 1.0 if weighted else None
     pca = PCA(3).fit(cupy.asarray(X), sample_weight=weights)

@@ -17,6 +17,7 @@ import scipy.sparse
 from bench.case import Case, Data
 from bench.contenders import job_for
 from longaxis import PCA
+from longaxis.backends.cuda import CudaBackend
 from longaxis.runners.cuda import CudaRunner
 from longaxis.tables.dense import DenseTable
 from tests.cuda.double import cupy, sparse
@@ -24,11 +25,11 @@ from tests.cuda.double.arrays import fresh
 from tests.support.oracle import check_fit
 from tests.support.problems import conditioned, falling
 
-CARDS = {
-    "integers": {},
-    "fast float64": {"compute_capability": "70"},
-    "slow float64": {"compute_capability": "61", "float64_ratio": 64},
-}
+
+def set_up(machine, monkeypatch, card):
+    machine.cards[0].float64_ratio = 64 if card == "slow float64" else 2
+    for setting in ("rounds_to_integers", "purifies"):
+        monkeypatch.setattr(CudaBackend, setting, card == "integers")
 
 
 def counted(machine, call):
@@ -88,9 +89,9 @@ def fit_repeated(machine, tile, rows, count):
         (200_000, 8192, 50, "slow float64", {"bytes": 170e9, "launches": 1500, "waits": 60}),
     ],
 )
-def test_budgets(machine, rows, width, count, card, budget):
+def test_budgets(machine, monkeypatch, rows, width, count, card, budget):
     """`pytest -rP` prints the counts."""
-    vars(machine.cards[0]).update(CARDS[card])
+    set_up(machine, monkeypatch, card)
     tile = tile_of(width)
     pca, work = fit_repeated(machine, tile, rows, count)
     print(dict(work))
@@ -105,12 +106,12 @@ def test_budgets(machine, rows, width, count, card, budget):
     ("card", "route"),
     [
         ("integers", "16-bit integers, its leading eigenpairs only"),
-        ("fast float64", "float64 with long sums, its leading eigenpairs only"),
+        ("fast float64", "float64 with long sums"),
         ("slow float64", "float32"),
     ],
 )
-def test_the_main_job_takes_one_pass_in_what_suits_the_card(machine, card, route):
-    vars(machine.cards[0]).update(CARDS[card])
+def test_the_main_job_takes_one_pass_in_what_suits_the_card(machine, monkeypatch, card, route):
+    set_up(machine, monkeypatch, card)
     pca, _ = fit_repeated(machine, tile_of(784), 70_000, 50)
     assert pca.report_.reason == f"Gram matrix in {route}: meets the contract."
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
@@ -14,7 +15,7 @@ from longaxis.backends.centring import Centring
 from longaxis.backends.cuda import kernel
 from longaxis.backends.cuda.blocks import CudaBlock
 from longaxis.backends.cuda.loading import first_use_of, load_cupy
-from longaxis.backends.cuda.projector import projector
+from longaxis.backends.cuda.projector import FLOPS, projector
 from longaxis.backends.cuda.sparse import CudaSparseBlock, densify
 from longaxis.backends.cuda.stacks import CudaStack
 from longaxis.backends.host import host_backend
@@ -31,17 +32,12 @@ class CudaBackend(Backend):
 
     # A card has far more flops per byte, and per launch, than a CPU.
     rates = Rates(
-        read=300.0,
-        square=3.7,
-        sparse=100.0,
-        eigh=35.0,
-        eigenvalues=35.0,
-        column=6e8,
-        call=4e10,
-        purify=60.0,
+        read=300.0, square=3.7, sparse=100.0, eigh=35.0, eigenvalues=35.0, column=6e8, call=4e10
     )
     integers = Integers(price=0.08, fewest_columns=1, scales_runs=False)
     # Only a card can tell whether these settings are right, so `bench.choices` times both sides.
+    rounds_to_integers = purifies = False
+    """digits.py and projector.py have not run on a card yet. Turn each on once its tests have."""
     fast_ratio = 2
     """Float32's speed over float64's on cards for data centres, where tensor cores then close the
     gap. Other cards have 32 or 64."""
@@ -66,9 +62,12 @@ class CudaBackend(Backend):
         self.cupy, self.cupyx = cupy, cupyx
         ratio = device.attributes.get("SingleToDoublePrecisionPerfRatio", 64)
         # Tensor cores take integers from Turing on.
-        self.has_integer_products = int(device.compute_capability) >= 75
+        self.has_integer_products = self.rounds_to_integers and int(device.compute_capability) >= 75
         self.has_fast_float64 = ratio <= self.fast_ratio
-        self.rates = self.rates._replace(float64=1.0 if self.has_fast_float64 else ratio / 2)
+        self.rates = self.rates._replace(
+            float64=1.0 if self.has_fast_float64 else ratio / 2,
+            purify=FLOPS if self.purifies else math.inf,
+        )
         # Just under the price of float32 in slabs, or between that and float64 in slabs.
         self.long_sum_price = 0.45 if self.has_fast_float64 else 0.7
         if device.id not in TRIED_CARDS:

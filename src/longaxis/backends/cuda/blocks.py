@@ -59,9 +59,12 @@ class CudaBlock(Block):
         return (square, totals[0]) if sums else (square,)
 
     def exact_gram(self, *, sums: bool) -> Parts:
-        if not self.backend.has_integer_products:
+        if self.backend.has_integer_products:
+            return digits.integer_gram(self.backend, self.raw, self._steps(), None)[: 1 + sums]
+        if not self.backend.has_fast_float64:
             return super().exact_gram(sums=sums)
-        return digits.integer_gram(self.backend, self.raw, self._steps(), None)[: 1 + sums]
+        # No sum of products of bytes outgrows a float64.
+        return self.long_gram(len(self.raw), sums=sums)
 
     def integer_gram(self) -> Parts:
         return digits.integer_gram(self.backend, self.raw, self._steps(), self.centring.first)

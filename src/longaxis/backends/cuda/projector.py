@@ -17,6 +17,8 @@ from longaxis.dtypes import Array
 if TYPE_CHECKING:
     from longaxis.backends.cuda.backend import CudaBackend
 
+FLOPS = 60.0
+"""Per size³, for thirty products."""
 _UNIT = 2.0**32
 """As in projector.cu."""
 _CHECKS = (16, 20, 24, 28, 34, 42, 52)
