@@ -1,4 +1,4 @@
-"""The CuPy backend: cuBLAS for the products, and one kernel of our own for all that leads up."""
+"""The CuPy backend: cuBLAS for the products, and kernels of our own for all that leads up."""
 
 from longaxis.backends.cuda.backend import CudaBackend
 from longaxis.backends.cuda.loading import load_cupy

@@ -49,12 +49,11 @@ def integer_gram(backend: CudaBackend, x: Any, steps: kernel.Steps, seed: int | 
     ranges, totals = cupy.zeros((2, columns), F32), backend.empty((runs, 2 * columns))
 
     def read(stage: int, part: Any, done: kernel.Steps, length: int, runs: int) -> None:
-        arguments = (*kernel.strided(part), digits, ranges, *done.contiguous(cupy), totals, stage)
+        arrays = (*kernel.strided(part), digits, ranges, *done.contiguous(cupy), totals)
+        rounding = (stage, -1 if seed is None else seed)
         layout = (length, len(part), columns, runs, kernel.is_by_columns(part))
         program = kernel.TO_DIGITS._replace(raw=x.dtype)
-        kernel.launch(
-            cupy, program, runs * columns, *arguments, -1 if seed is None else seed, *layout
-        )
+        kernel.launch(cupy, program, runs * columns, *arrays, *rounding, *layout)
 
     if seed is None:
         ranges[0] = _LARGEST
