@@ -244,7 +244,7 @@ class Base:
         fills, vectors = fills or read_missing(self.missing), max(len(map.axes), 1)
         # An edit can give those columns a part in the axes.
         ignored = map.left_out if map.left_out and not map.axes[:, map.left_out].any() else ()
-        takes_gaps = fills or spares or bool(set(ignored) - set(map.masked))
+        takes_gaps = fills or spares or bool(ignored and map.weightless)
         table = self._open_checked(X, Request(self._resources(), vectors, takes_gaps))
         if fills:
             return self._filling(map, table)

@@ -228,11 +228,8 @@ class PCA(
         settings = read_settings(self)
         with open_columns(X, _request(self._resources(), settings, sample_weight)) as table:
             state, narrow = self._fit_table(X, table, sample_weight, settings)
-            map, is_few = (
-                state.model.map,
-                self.device in STAYS_ON_HOST and is_few_rows(X, after_fit=True),
-            )
-            few_rows = FewRows.of(map, self.whiten) if is_few else None
+            is_few = self.device in STAYS_ON_HOST and is_few_rows(X, after_fit=True)
+            few_rows = FewRows.of(state.model.map, self.whiten) if is_few else None
             scores = few_rows.scores(X) if few_rows else None
             if scores is None:
                 scores = self._fitted_scores(table, state, narrow)

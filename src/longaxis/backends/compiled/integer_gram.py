@@ -12,6 +12,8 @@ from longaxis.backends.compiled.source import Rows, as_source, as_vector
 
 # Whether the target multiplies pairs of 16-bit integers in one instruction.
 INTEGERS_ARE_FASTER = TARGET.is_x86
+# What a lane holds in a product of bytes, and the rows of one run.
+_BYTE_LANES = (QUADS, 4 * RUN) if HAS_VNNI else (PAIRS, ROUNDED_RUN)
 
 
 def _rounding(source: Source, height: int, is_exact: bool, first_row: int = 0) -> Rounding:
@@ -38,12 +40,9 @@ def byte_gram(rows: Rows) -> tuple[Array, Array]:
     height, width = raw.shape
     middle = np.full(width, 128.0 if raw.dtype.kind == "u" else 0.0)
     signed = Rows(raw, middle)
-    if HAS_VNNI:
-        source = as_source(signed)
-        square, sums, *_ = accumulate(source, QUADS, None, _rounding(source, 4 * RUN, True))
-    elif INTEGERS_ARE_FASTER:
-        source = as_source(signed)
-        square, sums, *_ = accumulate(source, PAIRS, None, _rounding(source, ROUNDED_RUN, True))
+    if INTEGERS_ARE_FASTER:
+        source, (lane, height_of_run) = as_source(signed), _BYTE_LANES
+        square, sums, *_ = accumulate(source, lane, None, _rounding(source, height_of_run, True))
     else:
         # Exact too: a run of products of signed bytes stays below 2²⁴.
         square, sums = gram(signed, np.float32)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from longaxis.backends.compiled.buffers import round_up
 from longaxis.backends.cuda import kernel
 from longaxis.dtypes import F32, Parts
 
@@ -37,12 +38,12 @@ def integer_gram(backend: CudaBackend, x: Any, steps: kernel.Steps, seed: int | 
     The dither follows `seed`. Without one, Y must hold small whole numbers, and nothing rounds.
     """
     cupy, (rows, columns) = backend.cupy, x.shape
-    padded = _round_up(columns, _ALIGNED)
+    padded = round_up(columns, _ALIGNED)
     slabs = max(_ENOUGH_RESULTS // (padded * min(padded, _STRIP)), -(-rows // _LONGEST_SLAB))
     slabs = max(1, min(slabs, rows // _SHORTEST_SLAB))
     length = max(kernel.run_length(x), _CHUNK)
     # Slabs then hold whole runs, and start on a cache line.
-    slab = _round_up(-(-rows // slabs), kernel.LONGEST_RUN)
+    slab = round_up(-(-rows // slabs), kernel.LONGEST_RUN)
     slabs = -(-rows // slab)
     digits = backend.empty((2 * padded, slabs * slab), np.dtype(np.int8))
     runs = slabs * slab // length
@@ -93,7 +94,3 @@ def _multiply_slabs(cupy: Any, digits: Any, products: Any) -> None:
         *(one.ctypes.data, *operand, *operand, zero.ctypes.data, *result),
         *(slabs, cublas.CUBLAS_COMPUTE_32I, cublas.CUBLAS_GEMM_DEFAULT),
     )
-
-
-def _round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
