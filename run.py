@@ -57,7 +57,9 @@ def with_older_numpy(group):
 
 
 def example(name="quickstart"):
-    with_extras("plot").run(f"examples/{name}.py")
+    # The first example reads no data set, and should not wait for their download.
+    extra = "plot" if name == "quickstart" else "examples"
+    with_extras(extra).run(f"examples/{name}.py")
 
 
 def test(*arguments):

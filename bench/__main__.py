@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +13,16 @@ from bench.suites import SUITES
 
 HERE = Path(__file__).parent
 GPU_SECONDS = 300
+HELD_TO_AVX2 = {
+    "LONGAXIS_KERNELS": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "FAISS_OPT_LEVEL": "avx2",
+    "FAISS_SIMD_LEVEL": "AVX2",
+}
+"""oneDAL, under scikit-learn-intelex, has no such variable."""
 
 
 def parse():
@@ -23,6 +34,7 @@ def parse():
     add = parser.add_argument
     add("--quick", action="store_true", help="tiny generated inputs, for errors only")
     add("--gpu", action="store_true", help="the GPU suite; fails without a card")
+    add("--avx2", action="store_true", help="hold longaxis and the peers to AVX2")
     names = [name for name in SUITES if name != "gpu"]
     add("--suite", nargs="+", action="extend", choices=names, help="default: real")
     add("-k", default="", metavar="EXPR", help="choose cases by name, as in pytest")
@@ -85,7 +97,7 @@ def measure(options):
     from bench.run import Run
 
     options.output.mkdir(parents=True, exist_ok=True)
-    name = "-".join(["quick"] if options.quick else options.suite)
+    name = "-".join(["quick"] if options.quick else options.suite) + "-avx2" * options.avx2
     run = Run(options, options.output / f"{name}.json")
     arguments = ["-c", str(HERE / "pytest.ini"), str(HERE / "measure.py"), "-k", options.k]
     # Other packages' plugins would load their libraries into this process.
@@ -98,6 +110,10 @@ def measure(options):
 
 def main():
     options = parse()
+    if options.avx2 and not HELD_TO_AVX2.items() <= os.environ.items():
+        # Libraries read these when they are loaded, and NumPy already has been.
+        command = [sys.executable, "-m", "bench", *sys.argv[1:]]
+        return subprocess.run(command, env=os.environ | HELD_TO_AVX2, check=False).returncode
     # A console's code page may lack the tables' symbols.
     sys.stdout.reconfigure(errors="replace")
     if options.report:

@@ -48,7 +48,11 @@ class Case:
     goal_seconds: float | None = None
     in_mean: bool = True
     first_call: bool = False
-    """Whether the first call of a new process is timed too. `goal` is then for that time."""
+    """Whether the first call of a new process is timed too. `goal` is then for both times."""
+    share: float | None = None
+    """A share of the variance to ask for. `components` is then the count that it comes to."""
+    batch: int | None = None
+    """The rows that `transform` gets, if not all."""
 
     @property
     def label(self):
@@ -56,9 +60,15 @@ class Case:
         if self.call == "import":
             return "import"
         parts = [self.call, f"{data.rows}x{data.columns}", data.dtype]
-        parts += [f"k{self.components or 'all'}"] * (self.call != "lstsq")
+        parts += [f"k{self.asked or 'all'}"] * (self.call != "lstsq")
+        parts += [f"batch{self.batch}"] * bool(self.batch)
         parts += [part for part in (data.kind, self.form) if part not in ("harmonic", "array")]
         return "-".join([*parts, *self.options, *["weighted"] * self.weighted])
+
+    @property
+    def asked(self):
+        """The argument `n_components`."""
+        return self.share or self.components
 
     @property
     def count(self):
@@ -88,4 +98,5 @@ class Case:
             data = replace(data, kind="sparse", density=0.2)
         elif data.real:
             data = replace(data, kind="harmonic")
-        return replace(self, data=data, components=self.components and min(self.components, 5))
+        components = self.components and min(self.components, 5)
+        return replace(self, data=data, components=components, share=None)

@@ -47,7 +47,7 @@ def _longaxis(case, X, gpu, solver="auto"):
         case "lstsq":
             return _lstsq_job(longaxis.lstsq, X)
     options = {"svd_solver": solver, "device": "cuda" if gpu else None, **case.options}
-    return estimator_job(partial(longaxis.PCA, case.components, **options), case, X)
+    return estimator_job(partial(longaxis.PCA, case.asked, **options), case, X)
 
 
 def _one_shot(case, X, gpu):
@@ -83,7 +83,7 @@ def _sklearn(case, X, gpu, solver="auto"):
 
 
 def _estimator(kind, case, X, gpu):
-    make = partial(kind, n_components=case.components)
+    make = partial(kind, n_components=case.asked)
     if case.options.get("scale") or case.data.container == "frame":
         make = partial(Prepared, make, case)
     return estimator_job(make, case, X)

@@ -46,7 +46,7 @@ class Contest:
             self.head, self.elements = X[:HEAD].toarray(), X.nnz
             self.bytes = X.data.nbytes + X.indices.nbytes + X.indptr.nbytes
         else:
-            X = X[:1] if self.case.call == "transform_row" else X
+            X = X[: self.case.batch]
             self.head, self.elements, self.bytes = inputs.host(X[:HEAD]), X.size, X.nbytes
         self.rows = X.shape[0]
         del X

@@ -52,19 +52,19 @@ def estimator_job(make, case, X):
 
     def answer(result):
         pca = model.estimator if isinstance(model, Prepared) else model
-        scores = result if case.call in ("fit_transform", "transform", "transform_row") else None
+        scores = result if case.call in ("fit_transform", "transform") else None
         return {**decomposition(pca.singular_values_, pca.components_, scores), **_route(pca)}
 
     if case.call in ("fit", "fit_transform", "partial_fit"):
         return Job(fit, answer)
     fit()
     match case.call:
-        case "transform_row":
-            return Job(partial(model.transform, X[:1]), answer)
+        case "transform" if case.batch:
+            return Job(partial(model.transform, X[: case.batch]), answer)
         case "inverse_transform":
             return Job(partial(model.inverse_transform, model.transform(X)), answer)
-        case "get_precision":
-            return Job(model.get_precision, answer)
+        case "get_covariance" | "get_precision":
+            return Job(getattr(model, case.call), answer)
     if hasattr(model, case.call):
         return Job(partial(getattr(model, case.call), X), answer)
     return Job(partial(_RECIPES[case.call], model, X), answer)

@@ -4,7 +4,7 @@ from bench.case import FITS
 
 KRYLOV_BLOCK = 16
 """The report does not give the block width, so the limit assumes a narrow one."""
-PRODUCTS = {"transform": 1, "transform_row": 1, "inverse_transform": 1, "hotelling_t2": 1}
+PRODUCTS = {"transform": 1, "inverse_transform": 1, "hotelling_t2": 1}
 PRODUCTS |= {"score": 2, "reconstruction_error": 2}
 
 

@@ -6,7 +6,6 @@ from statistics import geometric_mean
 
 from bench.contest import is_peer
 from bench.limit import limit_of
-from bench.suites import OVERALL_GOALS
 
 FIELDS = ("call", "components", "subject", "default", "goal", "goal_against", "in_mean")
 RATIOS = {
@@ -15,6 +14,7 @@ RATIOS = {
     "against_accurate": "the fastest accurate peer, repeated calls",
     "against_default": "the default, repeated calls",
 }
+GENERATED_GOALS = {"against_accurate": 3.5, "against_default": 5.5}
 
 
 def record_of(contest, limits):
@@ -47,16 +47,24 @@ def record_of(contest, limits):
         if best := min(rivals, key=ratios.get, default=None):
             record[f"{prefix}fastest_accurate"] = best
             record[f"{prefix}against_accurate"] = ratios[best]
-        # Where first calls were timed, they come last and so decide.
         if case.goal and (rival := case.goal_against or best) in ratios:
-            record["against_goal"] = ratios[rival]
-            record["goal_met"] = ratios[rival] >= case.goal and own["accurate"]
+            record[f"{prefix}against_goal"] = ratios[rival]
+            is_met = ratios[rival] >= case.goal and own["accurate"]
+            record["goal_met"] = record.get("goal_met", True) and is_met
     if case.goal_seconds:
         record["goal_seconds"] = case.goal_seconds
     return record
 
 
-def summary_of(records):
+def goal_of(suite, key, kernels):
+    """For the mean of this ratio over a suite, and for its worst case."""
+    if suite in ("real", "unseen") and key.endswith("against_accurate"):
+        mean, worst = (3.5, 1.5) if kernels == "avx512" else (2.3, 1.1)
+        return {"goal": mean, "worst_goal": worst}
+    return {"goal": GENERATED_GOALS[key]} if suite == "goals" else {}
+
+
+def summary_of(records, kernels):
     """For each suite and ratio: the geometric mean, the worst, and how many cases have it."""
     summary = {}
     for suite in dict.fromkeys(record["suite"] for record in records):
@@ -69,7 +77,7 @@ def summary_of(records):
                     "worst_case": min(ratios, key=ratios.get),
                     "cases": len(ratios),
                     "of": len(counted),
-                    **OVERALL_GOALS.get(suite, {}).get(key, {}),
+                    **goal_of(suite, key, kernels),
                 }
     return summary
 
@@ -81,7 +89,7 @@ def write(path, header, records):
         short = json.loads(json.dumps(value), parse_float=lambda x: float(f"{float(x):.4g}"))
         return json.dumps(short, ensure_ascii=False)
 
-    fields = {**header, "summary": summary_of(records)}
+    fields = {**header, "summary": summary_of(records, header["machine"]["kernels"])}
     lines = "".join(f'"{key}": {text(value)},\n' for key, value in fields.items())
     cases = ",\n".join(map(text, records))
     partial = path.with_suffix(".partial")

@@ -98,6 +98,16 @@ def compare(name, stack, count=None):
         print(f"  {contender:<10}{seconds:10.4f} s {seconds / own:8.2f}x   error {error:.1g}")
 
 
+def with_padding():
+    stack = generated(1_000_000, 30, 3, "float32")
+    weights = np.arange(30) < np.random.default_rng(0).integers(8, 31, (len(stack), 1))
+    stack[~weights] = np.nan
+    print("Padded: 1000000 x 30 x 3 float32, with 8 to 30 rows that count")
+    for scale in (False, True):
+        seconds, _ = timed(partial(fit_stack, stack, sample_weight=weights, scale=scale))
+        print(f"  scale={scale!s:<6}{seconds:8.4f} s")
+
+
 def main():
     for name, load in REAL.items():
         try:
@@ -106,6 +116,7 @@ def main():
             print(f"{name}: {reason}")
     for *shape, dtype, count in GENERATED:
         compare("Generated", generated(*shape, dtype), count)
+    with_padding()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The cases. Variances fall as 1/i unless a kind is named."""
 
 from dataclasses import replace
+from functools import partial
 
 from bench.case import ONE_SHOT, SKLEARN, Case, Data
 from bench.real import chosen
@@ -9,11 +10,6 @@ from bench.real import unseen as held_out
 F32, F64 = "float32", "float64"
 NEAR_BEST = 1 / 1.2
 """`auto` should be within 20% of the best forced solver."""
-OVERALL_GOALS = {
-    "real": {"first_against_accurate": {"goal": 2.5, "worst_goal": 1.0}},
-    "unseen": {"first_against_accurate": {"goal": 2.5, "worst_goal": 1.0}},
-    "goals": {"against_accurate": {"goal": 3.5}, "against_default": {"goal": 5.5}},
-}
 
 # Likely winners come first, because the best time so far caps the later peers.
 SOLVERS = tuple(f"{SKLEARN} {name}" for name in ("covariance_eigh", "arpack", "randomized", "full"))
@@ -41,12 +37,31 @@ def peers_for(data):
 
 def real():
     for case in chosen.cases():
-        yield replace(case, peers=peers_for(case.data), goal=1.0, first_call=True)
+        yield replace(case, peers=peers_for(case.data), first_call=True)
 
 
 def unseen():
     for case in held_out.cases():
-        yield replace(case, peers=peers_for(case.data), goal=1.0, first_call=True)
+        yield replace(case, peers=peers_for(case.data), first_call=True)
+
+
+def everyday():
+    """Small inputs, all components and cheap calls, where the Gram pass is little of the time."""
+    against_default = partial(Case, goal_against=SKLEARN, first_call=True)
+    fit = partial(against_default, call="fit_transform")
+    yield fit(Data(8000, 768, F32, "commonest_tokens"), None, goal=1.3)
+    yield fit(Data(768, 768, F32, "gpt2_projection"), None, goal=1.3)
+    yield fit(Data(30_000, 768, F32, "common_tokens"), 554, share=0.9, goal=2.5)
+    yield fit(Data(20, 3, F64, "exercises"), 2, goal=1.5)
+    yield fit(Data(150, 4, F64, "iris"), 2, goal=1.5)
+    yield fit(Data(777, 17, "mixed", "colleges", container="frame"), 5, goal=1.5)
+    sentences = Data(20_000, 384, F32, "sentence_embeddings")
+    for batch in (64, 300):
+        yield against_default(sentences, 64, "transform", batch=batch, goal=2)
+    yield against_default(sentences, 64, "get_covariance", goal=1)
+    one_shot = {"default": None, "peers": (ONE_SHOT,), "goal_against": ONE_SHOT, "first_call": True}
+    for data, k in ((Data(400_000, 256), 32), (Data(200_000, 192, F32, "photo_patches"), 32)):
+        yield Case(data, k, "partial_fit", goal=1 / 1.5, **one_shot)
 
 
 def real_sweep():
@@ -78,7 +93,7 @@ def goals():
     yield Case(steep, None, default=SOLVERS[3], peers=(SKLEARN, *OTHERS))
     for data, k, _, goal in tall:
         yield Case(data, k, "transform", peers=MODELS, goal=goal)
-    yield Case(Data(10_000, 256), 32, "transform_row", peers=MODELS)
+    yield Case(Data(10_000, 256), 32, "transform", peers=MODELS, batch=1)
     for data, goal in ((sparse(100_000, 2000, 0.07), 8), (sparse(200_000, 30_000, 0.002), 9)):
         yield Case(data, 50, peers=peers_for(data), goal=goal)
     one_shot = {"peers": (ONE_SHOT,), "goal": 1 / 1.25, "goal_against": ONE_SHOT}
@@ -187,5 +202,5 @@ def gpu():
 
 SUITES = {
     suite.__name__.replace("_", "-"): suite
-    for suite in (real, unseen, real_sweep, goals, wide, sweep, scaling, disk, gpu)
+    for suite in (real, unseen, everyday, real_sweep, goals, wide, sweep, scaling, disk, gpu)
 }

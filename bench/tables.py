@@ -127,14 +127,23 @@ def _against_peers(case, _):
 
 
 def _first_calls(case, cases):
-    best, (repeated, goal, _) = case.get("first_fastest_accurate"), _against_peers(case, cases)
+    best, (repeated, _, _) = case.get("first_fastest_accurate"), _against_peers(case, cases)
     is_right = case["contenders"].get(case["default"], {}).get("accurate", True)
     return [
         _first_time(case["contenders"][case["subject"]]),
         f"{_times(case['first_against_accurate'])} ({best})" if best else "",
-        goal,
         _times(case.get("first_against_default")) + ("" if is_right else " (wrong)"),
         repeated,
+    ]
+
+
+def _against_rival(case, _):
+    is_right = case["contenders"][case["goal_against"]].get("accurate", True)
+    return [
+        case["goal_against"] + ("" if is_right else " (wrong)"),
+        _first_time(case["contenders"][case["subject"]]),
+        *(_times(case.get(key)) for key in ("first_against_goal", "against_goal")),
+        f"{case['goal']:.2g}x{_met(case)}",
     ]
 
 
@@ -167,7 +176,6 @@ _FIRST_CALLS = (
     (
         "First call",
         "Against fastest accurate",
-        "Goal",
         "Against default",
         "Repeated, against fastest accurate",
     ),
@@ -176,6 +184,7 @@ _FIRST_CALLS = (
 _COMPARISONS = {
     "real": _FIRST_CALLS,
     "unseen": _FIRST_CALLS,
+    "everyday": (("Rival", "First call", "Against it", "Repeated", "Goal"), _against_rival),
     "sweep": _AGAINST_FORCED,
     "real-sweep": _AGAINST_FORCED,
     "scaling": (("Time over a tenth of the rows (goal 10x)", "More MB (goal 0)"), _growth),

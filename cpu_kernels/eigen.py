@@ -9,10 +9,11 @@ from cpu_kernels.declare import (
     by_rows,
     flat,
     kernel,
+    several,
 )
-from cpu_kernels.reflections import apply_group, apply_one, batch_rows
+from cpu_kernels.reflections import Span, apply_group, apply_one, batch_rows
 from cpu_kernels.simd import broadcast, fma, lanes, load, load_first, store, zeros
-from cpu_kernels.wide import (
+from cpu_kernels.simd_extras import (
     copysign,
     divide,
     item,
@@ -93,18 +94,22 @@ def filter_rows(bands: Array, shifts: Array, count: int, rows: Array, scratch: A
             e = broadcast(item(bands, (1, i)), zero)
 
 
-@kernel(lambda: (flat(), INT, FLOAT, by_rows()))
-def orthogonalise(shifts: Array, count: int, window: float, rows: Array) -> None:
-    """Modified Gram-Schmidt, among rows whose eigenvalues lie within `window` of each other."""
-    columns, reach = (0, rows.shape[1]), 0
-    for first in range(0, count, GROUP):
-        last = min(first + GROUP, count)
-        while reach < count and item(shifts, last - 1) - item(shifts, reach) < window:
+@kernel(lambda: (flat(), FLOAT, by_rows(), several(INT, INT), several(INT, INT)))
+def orthogonalise(shifts: Array, window: float, rows: Array, sources: Span, targets: Span) -> None:
+    """Modified Gram-Schmidt, among rows whose eigenvalues lie within `window` of each other.
+
+    The targets are either the sources themselves, or later rows.
+    """
+    columns, reach = (0, rows.shape[1]), targets[0]
+    for first in range(sources[0], sources[1], GROUP):
+        last = min(first + GROUP, sources[1])
+        while reach < targets[1] and item(shifts, last - 1) - item(shifts, reach) < window:
             reach += 1
-        for j in range(first, last - 1):
+        for j in range(max(first, targets[0]), last - 1):
             apply_one(rows, j, 1.0, rows, (j + 1, last), columns)
-        if last < reach:
-            apply_group(rows, first, 1.0, rows, (last, reach), columns)
+        start = max(last, targets[0])
+        if start < reach:
+            apply_group(rows, first, 1.0, rows, (start, reach), columns)
 
 
 @kernel(lambda: (by_rows(), by_rows(), INT, INT))

@@ -30,13 +30,13 @@ from longaxis.backends.compiled.records import (
     STAGED,
     Array,
     Panel,
-    Rounding,
+    Quantiser,
     Source,
 )
 
 # What a panel's lanes hold, and whether VNNI multiplies them.
 _PRODUCTS = [(F32, 0), (F64, 0)] + [(INT32, 0), (INT32, 1), (UINT32, 1)] * TARGET.is_x86
-_ROUNDING = several(FLAG, INT, flat(INT32), flat(INT32), flat(F32), named=Rounding)
+_ROUNDING = several(FLAG, INT, flat(INT32), flat(INT32), flat(F32), named=Quantiser)
 
 
 def _accumulate_types(item: str, vnni: int) -> tuple[Any, ...]:
@@ -52,7 +52,7 @@ def accumulate(
     results: tuple[Array, ...],
     floats: Panel,
     panel: Panel,
-    rounding: Rounding | None,
+    rounding: Quantiser | None,
     terms: int,
     weights: Array,
     tile: Array,

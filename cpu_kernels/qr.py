@@ -14,7 +14,7 @@ from cpu_kernels.declare import (
 )
 from cpu_kernels.reflections import Span, apply_group, apply_one, batch_rows, dot, scale_row
 from cpu_kernels.simd import keep_loop, lanes, store
-from cpu_kernels.wide import item, load_down, put
+from cpu_kernels.simd_extras import item, load_down, put
 from longaxis.backends.compiled.records import (
     GROUP,
     Array,

@@ -12,7 +12,7 @@ from cpu_kernels.declare import (
     subroutine,
 )
 from cpu_kernels.simd import broadcast, fma, keep_loop, lanes, load, store, sum_lanes, zeros
-from cpu_kernels.wide import as_tuple, sum_each
+from cpu_kernels.simd_extras import as_tuple, sum_each
 from longaxis.backends.compiled.records import (
     GROUP,
     Array,

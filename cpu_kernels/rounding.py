@@ -18,7 +18,7 @@ from longaxis.backends.compiled.records import (
     ROUNDED_RUN,
     Array,
     Panel,
-    Rounding,
+    Quantiser,
 )
 
 # Each column of a run gets this 2-norm, so that with the rounding added every entry fits 16 bits,
@@ -67,7 +67,7 @@ def _round_rows(like: Any, floats: Any, at: Any, scale: Any, keys: Any, row: Any
 
 @subroutine
 def round_block(
-    rounding: Rounding,
+    rounding: Quantiser,
     floats: Panel,
     block: Block,
     terms: int,

@@ -22,8 +22,8 @@ from cpu_kernels.declare import (
     several,
 )
 from cpu_kernels.simd import add_to, broadcast, fma, keep_loop, prefetch, store
-from cpu_kernels.sparse import parts_of
-from cpu_kernels.wide import item, load_as, put, wide_zeros
+from cpu_kernels.simd_extras import item, load_as, put, wide_zeros
+from cpu_kernels.sparse_thin import parts_of
 from longaxis.backends.compiled.records import (
     ENTRIES_AHEAD,
     PANEL_ROWS,

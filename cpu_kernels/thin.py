@@ -14,10 +14,12 @@ from cpu_kernels.declare import (
     FLOATS,
     INT,
     INT64,
+    TRUE,
     ZERO,
     flat,
     inlined,
     kernel,
+    read_only,
     several,
     strided,
 )
@@ -40,16 +42,17 @@ OUT_AHEAD = 1024
 
 def _projection_of(item: str) -> Any:
     panel, items = panel_of(item), flat(item)
-    scratch = items, panel, panel, flat(INT64), items
+    scratch = items, panel, panel, flat(INT64), items, read_only(items), INT, INT
     return several(SOURCE, panel, INT, items, INT, INT, INT, *scratch, named=Projection)
 
 
 @inlined
-def _pack_chunk(plan: Projection, top: int, left: int, next_top: int) -> int:
+def _pack_chunk(plan: Projection, top: int, left: int, next_top: int, packs: bool) -> int:
     """Pack a chunk, and return its width. After the last, prefetch the first one at `next_top`."""
     source, height, step = plan.source, plan.block_height, plan.chunk_width
     block = top, min(height, source.height - top), left, min(step, source.width - left)
-    packing.pack(source, block, plan.chunk, ZERO)
+    if packs:
+        packing.pack(source, block, plan.chunk, ZERO)
     top, left = (top, left + step) if left + step < source.width else (next_top, 0)
     following = top, height, left, min(step, source.width - left)
     tiles.aim(plan.cursor, source, following, plan.tile_steps)
@@ -63,13 +66,17 @@ def _project(plan: Projection, top: int, next_top: int, out: Array, out_top: int
     height, side = min(height, source.height - top), lanes(bias)
     strips, band = bias.size // side, STRIPS * (BAND_BYTES // (STRIPS * STRIP_BYTES))
     tall = THIN_HEIGHT if strips == 1 else HEIGHT
+    # A tile that passes the last row must read the zeros of a packed chunk.
+    packs = plan.entries.size == 0 or height % tall != 0
+    down, across = plan.row_step, plan.column_step
     for left in range(0, source.width, chunk_width):
-        depth = _pack_chunk(plan, top, left, next_top)
+        depth = _pack_chunk(plan, top, left, next_top, packs)
         is_last = left + depth == source.width
         for first in range(0, strips, band):
             last = min(first + band, strips)
             for row in range(0, height, tall):
-                a = (chunk.items, row * ROW_STEP, ROW_STEP, 1)
+                packed = (chunk.items, row * ROW_STEP, ROW_STEP, 1)
+                in_place = (plan.entries, (top + row) * down + left * across, down, across)
                 for strip in range(first, last, STRIPS):
                     if is_last:
                         for i in range(tall):
@@ -78,7 +85,11 @@ def _project(plan: Projection, top: int, next_top: int, out: Array, out_top: int
                     b = (matrix.items, at, side, matrix.strip_step)
                     c = (scores.items, row * bias.size + strip * side, bias.size, side)
                     shape = tall, min(STRIPS, last - strip), depth
-                    tiles.multiply_tile(c, a, b, shape, left > 0, cursor, None)
+                    # Two calls, so that the first is compiled with constant steps.
+                    if packs:
+                        tiles.multiply_tile(c, packed, b, shape, left > 0, cursor, None)
+                    else:
+                        tiles.multiply_tile(c, in_place, b, shape, left > 0, cursor, None)
                 # Narrow results are written all at once, and wide ones while they are in cache.
                 end = min(row + tall, height)
                 if not is_last or (strips <= STRIPS and end < height):
@@ -121,7 +132,7 @@ def product(
     step: int,
     tile: Array,
 ) -> None:
-    source, _, width, _, block_height, chunk_width, _, weights, chunk, scores, cursor, _ = plan
+    source, _, width, _, block_height, chunk_width, _, weights, chunk, scores, cursor = plan[:11]
     totals, sums, squares, units = results
     in_chunks = chunk_width < source.width
     for top in range(0, source.height, block_height):
@@ -131,7 +142,7 @@ def product(
         packing.add_moments(scores, height, width, weights, sums, squares, ZERO)
         for left in range(0, source.width, chunk_width):
             # Packing again, from the cache, costs less than keeping wide rows packed.
-            count = _pack_chunk(plan, top, left, following) if in_chunks else source.width
+            count = _pack_chunk(plan, top, left, following, TRUE) if in_chunks else source.width
             shape, into = (width, count, height), (totals, sums.size + left, step)
             tiles.add_products(scores, chunk, shape, into, FALSE, units, tile, cursor, None)
         shape, into = (width, width, height), (totals, ZERO, step)

@@ -29,6 +29,8 @@ from longaxis.backends.compiled.records import (
 HEIGHT, STRIPS = TARGET.tile_height, TARGET.tile_strips
 # About what memory delivers while one request is under way.
 LEAD_BYTES = 8192
+# Products that are not fused leave the processor no room for a loop's own work in every step.
+_UNROLLED = 4
 
 
 def _multiply_add(emit: Emitter, dtype: Any, has_vnni: bool, a: Any, b: Any, total: Any) -> Any:
@@ -49,9 +51,19 @@ def _multiply_add(emit: Emitter, dtype: Any, has_vnni: bool, a: Any, b: Any, tot
     return builder.add(total, emit.call(f"llvm.x86.{name}", total.type, a, b))
 
 
+def _is_fused(dtype: Any, vnni: Any) -> bool:
+    """Whether one instruction both multiplies and adds."""
+    return vnni != NONE or isinstance(dtype, types.Float)
+
+
 def _most_strips(dtype: Any, vnni: Any) -> int:
-    """Without VNNI, an integer product needs a register of its own."""
-    return STRIPS if vnni != NONE or isinstance(dtype, types.Float) else min(STRIPS, 2)
+    """A product that is not fused needs a register of its own."""
+    return STRIPS if _is_fused(dtype, vnni) else min(STRIPS, 2)
+
+
+def _pinned(emit: Emitter, vector: Any) -> Any:
+    """The same vector, which LLVM must have in a register at this point."""
+    return emit.builder.asm(ir.FunctionType(vector.type, [vector.type]), "", "=v,0", [vector], True)
 
 
 @simd.operation
@@ -113,17 +125,18 @@ def multiply_tile(c: Any, a: Any, b: Any, shape: Any, adds: Any, cursor: Any, vn
         moving = [cgutils.alloca_once_value(builder, value) for value in (line, offset)]
         cells = [(i, s) for i in range(height) for s in range(width)]
         sums = {cell: cgutils.alloca_once_value(builder, emit.zeros(kind)) for cell in cells}
-        with cgutils.for_range(builder, steps) as loop:
-            # The branch comes first. In the midst of the products it would cost registers.
+
+        def prefetch(stride: Any) -> None:
             line, offset = (builder.load(variable) for variable in moving)
             simd.emit_prefetch(emit, builder.add(line, offset))
-            offset = builder.add(offset, pace)
+            offset = builder.add(offset, stride)
             builder.store(offset, moving[1])
             with builder.if_then(builder.icmp_signed(">", offset, length), likely=False):
                 builder.store(builder.add(line, line_step), moving[0])
                 builder.store(I64(0), moving[1])
                 simd.emit_opaque(emit)
-            t = loop.index
+
+        def multiply(t: Any) -> None:
             row = [emit.load(entry(b, right, t, I64(s)), kind.count) for s in range(width)]
             for (i, s), total in sums.items():
                 if s == 0:
@@ -132,6 +145,22 @@ def multiply_tile(c: Any, a: Any, b: Any, shape: Any, adds: Any, cursor: Any, vn
                     emit, a[0].dtype, vnni != NONE, factor, row[s], builder.load(total)
                 )
                 builder.store(added, total)
+
+        together = 1 if _is_fused(a[0].dtype, vnni) else _UNROLLED
+        turns = builder.udiv(steps, I64(together))
+        with cgutils.for_range(builder, turns) as loop:
+            # The branch comes first. In the midst of the products it would cost registers.
+            prefetch(builder.mul(pace, I64(together)))
+            for step in range(together):
+                multiply(builder.add(builder.mul(loop.index, I64(together)), I64(step)))
+                if together > 1:
+                    # Or LLVM would regroup the additions, and run out of registers.
+                    for total in sums.values():
+                        builder.store(_pinned(emit, builder.load(total)), total)
+        if together > 1:
+            with cgutils.for_range(builder, steps, builder.mul(turns, I64(together))) as loop:
+                multiply(loop.index)
+                simd.emit_opaque(emit)
         for variable, slot in zip(moving, slots, strict=False):
             builder.store(builder.load(variable), slot)
         targets = [(entry(c, result, I64(i), I64(s)), sums[i, s]) for i, s in cells]

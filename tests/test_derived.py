@@ -118,7 +118,7 @@ def test_an_iteration_goes_on_until_t2_is_right(kind, seed):
     check_derived(PCA(count, svd_solver="randomized").fit(X), X)
 
 
-def test_a_stream_that_leaves_nothing_out_has_no_doubt_about_it():
+def test_a_stream_that_leaves_nothing_out_does_not_warn_about_it():
     for seed in range(8):
         X = problems.conditioned(600, 11, 1e13, seed).astype("float32")
         pca = PCA().fit(iter(np.array_split(X, 2)))

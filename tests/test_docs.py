@@ -47,6 +47,7 @@ def public_calls():
     yield from (getattr(longaxis, name) for name in longaxis.__all__ if name[0].islower())
     yield from (longaxis.PCA, longaxis.Report, longaxis.Summary, longaxis.ControlLimits)
     yield from (longaxis.SVDResult, longaxis.Rotation, longaxis.Summary.to_frame)
+    yield longaxis.Intervals
     yield from (longaxis.Affine, longaxis.StackResult, longaxis.Report.to_dict)
     yield from (getattr(longaxis.Rotation, name) for name in ("named", "transform", "summary"))
     defined = (

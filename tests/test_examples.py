@@ -44,16 +44,20 @@ def test_single_cell(run):
 
 def test_survey(run):
     variables, output = run("survey")
-    assert variables["pca"].n_components_ == 3
-    assert sorted(variables["rotation"].names_) == sorted(variables["TOPICS"])
-    assert variables["agreement"].min() > 0.85
+    assert sorted(variables["rotation"].names_) == sorted(variables["TRAITS"].values())
+    assert "25 of 25 questions" in output
     assert "communality" in output
 
 
 def test_monitoring(run):
-    variables, _ = run("monitoring")
-    assert variables["blamed"] == list(variables["SENSORS"])
-    assert variables["false_alarms"] < 0.04
+    variables, output = run("monitoring")
+    assert variables["alarms"].mean() < 0.2
+    # In the two worst batches, sensors that read thousands in every other batch read 0.
+    for batch in (108, 22):
+        readings = variables["batches"][variables["blamed"][batch]]
+        assert (readings.loc[batch] == 0).all()
+        assert readings.drop(batch).min().min() > 4000
+        assert f"Batch {batch}:" in output
 
 
 def test_quickstart(run):
@@ -117,7 +121,7 @@ def test_pipeline(run):
     assert "With 30 components" in output
 
 
-@pytest.mark.parametrize("name", ["quickstart", "photograph"])
+@pytest.mark.parametrize("name", ["quickstart", "photograph", "survey", "monitoring"])
 def test_a_picture_is_written_where_asked(run, tmp_path, name):
     run(name, "picture.png")
     assert pyplot.imread(tmp_path / "picture.png")[..., :3].std() > 0.05

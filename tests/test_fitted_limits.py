@@ -60,3 +60,11 @@ def test_sampling_weights_keep_the_rate(rows, spread):
         t2, error = pca.control_limits(0.05, rows="fitted")
         flags.append([pca.hotelling_t2(X) > t2, pca.reconstruction_error(X) > error])
     assert np.mean(flags, axis=(0, 2)) == pytest.approx([0.05, 0.05], abs=0.025)
+
+
+@pytest.mark.parametrize("shape", [(40, 30), (40, 200)])
+def test_rows_of_weight_0_do_not_change_the_limits(shape):
+    X = np.random.default_rng(0).standard_normal(shape)
+    weighted = PCA(3).fit(X, sample_weight=np.arange(40) < 12)
+    expected = PCA(3).fit(X[:12]).control_limits(0.01, rows="fitted")
+    assert weighted.control_limits(0.01, rows="fitted") == pytest.approx(expected, rel=1e-3)

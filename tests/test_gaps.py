@@ -197,7 +197,7 @@ def test_a_sample_saves_steps_and_never_decides_the_result(monkeypatch, misleads
     if misleads:
         data[::50] = data[::50, ::-1] * 3
     sampled = fit(data)
-    monkeypatch.setattr("longaxis.fit.gaps.full._FEWEST_PER_COLUMN", np.inf)
+    monkeypatch.setattr("longaxis.fit.gaps.full_model._FEWEST_PER_COLUMN", np.inf)
     plain = fit(data)
     assert_same(sampled, plain)
     assert misleads or sampled.report_.steps < plain.report_.steps

@@ -20,7 +20,7 @@ def working_bytes(X, count=None, **arguments):
     pca = PCA(count, memory_limit=LIMIT)
     pca.fit(X, **arguments)  # Caches and threads take memory in a first call.
     peak = peak_bytes(lambda: pca.fit(X, **arguments))
-    axes = pca._fitted.model.map
+    axes = pca._required_state.model.map
     return pca, peak - axes.axes.nbytes * (1 if axes.axes_low is None else 2)
 
 

@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import tempfile
 import tracemalloc
 import zipfile
 from pathlib import Path
@@ -146,6 +147,7 @@ FILES = [
     "format-2/masked",
     "format-2/assigned",
     "format-3/masked",
+    "format-4/validated",
 ]
 
 
@@ -203,3 +205,79 @@ def test_a_size_is_checked_before_it_is_allocated(name, tmp_path):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 2**21
+
+
+class Upload:
+    """Like a connection to an object store: it cannot seek, and may take few bytes at a time."""
+
+    def __init__(self, most=None):
+        self.data, self.most = b"", most
+
+    def write(self, data):
+        self.data += data[: self.most]
+        return None if self.most is None else len(data[: self.most])
+
+    def read(self):
+        return self.data
+
+
+def test_a_file_object_is_flushed_and_bytes_are_no_path(tmp_path):
+    with (path := tmp_path / "model.npz").open("wb", buffering=2**20) as file:
+        PCA(1).fit([[0, 1], [2, 1]]).save(file)
+        assert longaxis.load(path).mean_.tolist() == [1, 1]
+    with pytest.raises(TypeError, match="BytesIO"):
+        longaxis.load(path.read_bytes())
+
+
+def test_file_objects(tmp_path):
+    X = problems.falling(30, 4)
+    pca = PCA(2).fit(X)
+    pca.save(tmp_path / "path.npz")
+    buffer = io.BytesIO(b"before")
+    buffer.seek(6)
+    with (tmp_path / "object.npz").open("w+b") as on_disk:
+        for file, start in ((buffer, 6), (on_disk, 0), (Upload(), None), (Upload(1000), None)):
+            pca.save(file)
+            if start is not None:
+                file.seek(start)
+            loaded = longaxis.load(file)
+            assert_array_equal(loaded.transform(X), pca.transform(X))
+            assert loaded.partial_fit(X).n_samples_ == 60
+            assert not getattr(file, "closed", False)
+    assert (tmp_path / "object.npz").read_bytes() == (tmp_path / "path.npz").read_bytes()
+    with zipfile.ZipFile(tmp_path / "bundle", "w", zipfile.ZIP_DEFLATED) as bundle:
+        with bundle.open("new", "w") as member:
+            pca.save(member)
+        bundle.write(DATA / "model-v1.npz", "old")
+    with zipfile.ZipFile(tmp_path / "bundle") as bundle:
+        assert [longaxis.load(bundle.open(name)).n_samples_ for name in ("new", "old")] == [30, 50]
+
+
+def test_wrong_file_objects(tmp_path):
+    pca, buffer = PCA(2).fit(np.eye(3)), io.BytesIO()
+    pca.save(buffer)
+    with pytest.raises(ValueError, match=r"nothing left to read.*seek\(0\)"):
+        longaxis.load(buffer)
+    with pytest.raises(ValueError, match="The file object is damaged"):
+        longaxis.load(io.BytesIO(buffer.getvalue()[:-30]))
+    with pytest.raises(OSError, match="took none"):
+        pca.save(Upload(0))
+    with tempfile.NamedTemporaryFile("w+", dir=tmp_path) as wrapped:
+        for call in (pca.save, longaxis.load):
+            for text in (io.StringIO(), wrapped):
+                with pytest.raises(TypeError, match="open for text"):
+                    call(text)
+            with pytest.raises(TypeError, match="binary file object"):
+                call(None)
+    with pytest.raises(ValueError, match="not fitted"):
+        PCA().save(untouched := io.BytesIO())
+    assert untouched.getvalue() == b""
+
+
+def test_a_failed_download_is_not_called_damage():
+    class Broken:
+        def read(self):
+            raise ConnectionResetError
+
+    with pytest.raises(ConnectionResetError):
+        longaxis.load(Broken())

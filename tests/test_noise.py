@@ -78,3 +78,15 @@ def test_timestamps_do_not_make_noise_of_small_columns(rows, way):
     assert pca.rank_ == 4
     assert_allclose(pca.transform(X).std(axis=0, ddof=1), [1] * 4 + [0] * 6, atol=1e-3)
     check_derived(WAYS[way](X, n_components=2), X)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_values_that_lie_together_at_the_floor_keep_within_the_report(seed):
+    rng = np.random.default_rng(seed)
+    X = 0.2 * rng.standard_normal((100, 3)) @ rng.standard_normal((3, 200))
+    X[:, 0] = 1.7e9 + 3600 * np.arange(100)
+    X = X.astype("float32").astype("float64")
+    for solver in ("refined", "full"):
+        pca = PCA(10, svd_solver=solver).fit(X)
+        # LAPACK's divide-and-conquer SVD alone would use up most of the floor.
+        assert check_fit(pca, X).value.max() < 10 * np.finfo(float).eps * pca.singular_values_[0]

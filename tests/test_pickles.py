@@ -162,12 +162,19 @@ def test_fixtures_open_whole_and_go_on(path, tmp_path):
     report = answers.pop("report_", None)
     if report is not None and path.stem not in ("stream", "extreme"):
         assert repr(pca.report_) == report
+    curve, outliers = answers.pop("cross_validation", None), answers.pop("outliers", None)
     tol = 1e-4 if pca.components_.dtype == np.float32 else 1e-9
     for model in (pca, through_file(pca, tmp_path / "m"), pickle.loads(pickle.dumps(pca))):
+        if path.stem != "assigned":
+            assert model.report_.cross_validation == (curve if curve is None else tuple(curve))
+            assert_array_equal(model.report_.outliers, outliers)
+            assert model.robust is (path.stem == "robust")
+            assert hasattr(model, "n_samples_") == (path.stem != "covariance")
         for name, expected in answers.items():
             result = getattr(model, name) if name.endswith("_") else getattr(model, name)(rows)
             assert_allclose(result, expected, rtol=tol, atol=tol * 1e-2, err_msg=name)
-    if path.stem not in ("wide", "iterated", "assigned", "gaps"):
+    takes_no_rows = ("wide", "iterated", "assigned", "gaps", "validated", "covariance", "robust")
+    if path.stem not in takes_no_rows:
         more = np.ma.masked_equal(rows, 0) if path.stem == "masked" else rows
         twice = PCA(**pca.get_params()).fit(more, sample_weight=np.full(len(rows), 2))
         assert_allclose(pca.partial_fit(more).singular_values_, twice.singular_values_, rtol=tol)

@@ -8,6 +8,7 @@ from sklearn.datasets import load_digits
 
 from longaxis import PCA
 from longaxis.api.parameters import read_settings
+from longaxis.backends.host import host_backend
 from longaxis.fit import engine, planner
 from longaxis.matrix.survey import Data
 from longaxis.matrix.weights import read_weights
@@ -53,7 +54,7 @@ def test_constant_columns_and_the_null_of_wide_data_cost_no_pass():
     assert PCA().fit(problems.falling(30, 500)).report_.solver == "covariance_eigh"
 
 
-def test_only_doubtful_directions_are_refined():
+def test_only_inaccurate_directions_are_refined():
     X = problems.falling(3000, 30)
     X[:, 7] = X[:, 3] + X[:, 5]
     pca = PCA().fit(X)
@@ -146,3 +147,14 @@ def test_a_memory_limit_moves_the_route():
     pca = PCA(3, memory_limit="8MB").fit(X)
     assert pca.report_.solver == "randomized"
     check_fit(pca, X)
+
+
+@pytest.mark.skipif(not host_backend().has_integer_products, reason="needs the 16-bit pass")
+def test_the_other_eigenvectors_can_spare_a_second_pass(monkeypatch):
+    units = np.exp(0.7 * np.random.default_rng(0).standard_normal(256))
+    X = (problems.falling(6000, 256) * units).astype("float32")
+    pca = PCA(60).fit(X)
+    assert route(pca) == ("covariance_eigh", 1)
+    check_fit(pca, X)
+    monkeypatch.setattr("longaxis.solvers.covariance._SECOND_LOOK", 0)
+    assert route(PCA(60).fit(X)) == ("covariance_eigh", 2)

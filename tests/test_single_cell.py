@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from longaxis import PCA, fit_stack
-from longaxis.tables import sliced_sparse
+from longaxis.tables import sparse_file_table
 from tests.support.memory import peak_bytes
 from tests.support.oracle import check_fit
 from tests.test_advice import remedies
@@ -35,7 +35,7 @@ def backed(request, tmp_path):
 @pytest.mark.parametrize("shape", [(3000, 200), (300, 3000)], ids=["tall", "wide"])
 @pytest.mark.usefixtures("with_kernels")
 def test_with_and_without_a_gene_mask(backed, shape, dtype, is_held, monkeypatch):
-    monkeypatch.setattr(sliced_sparse, "_HELD_BYTES", 2**29 * is_held)
+    monkeypatch.setattr(sparse_file_table, "_HELD_BYTES", 2**29 * is_held)
     X = counts(*shape).astype(dtype)
     cells = backed(X, compression="gzip")
     check_fit(PCA(5).fit(cells.X), X)

@@ -16,6 +16,7 @@ from tests.support.places import has_gpu
 pytestmark = pytest.mark.filterwarnings("ignore::longaxis.AccuracyWarning")
 
 ANY_SOLVER = "a stated difference: any solver takes any input and any count"
+NO_STREAM = "it calls partial_fit, which refuses options that read the rows more than once"
 EXEMPT = {
     "test_sparse_pca_solver_error": ANY_SOLVER,
     "test_n_components_mle_error": ANY_SOLVER,
@@ -28,6 +29,8 @@ EXEMPT = {
     "test_pca_svd_solver_auto": "a private name, and a stated difference: our own policy",
     "test_pca_score[": "a stated difference: score ignores whiten",
     "check_array_api_same_namespace": "a stated difference: transform takes any array library",
+    "robust=True)-check_fit_score_takes_y": NO_STREAM,
+    "robust=True)-check_n_features_in_after_fitting": NO_STREAM,
 }
 
 
@@ -88,6 +91,7 @@ def _check_id(value):
     [
         *estimator_checks_generator(PCA()),
         *estimator_checks_generator(PCA(1, whiten=True, scale=True)),
+        *estimator_checks_generator(PCA(robust=True)),
     ],
     ids=_check_id,
 )

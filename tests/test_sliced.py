@@ -156,7 +156,7 @@ def counts(rows, width, density=0.1):
 @pytest.mark.parametrize("is_held", [True, False])
 @pytest.mark.usefixtures("with_kernels")
 def test_sparse_slices(shape, solver, is_held, monkeypatch):
-    monkeypatch.setattr("longaxis.tables.sliced_sparse._HELD_BYTES", 2**29 * is_held)
+    monkeypatch.setattr("longaxis.tables.sparse_file_table._HELD_BYTES", 2**29 * is_held)
     X = counts(*shape)
     pca = PCA(4, svd_solver=solver, scale=True)
     assert_allclose(pca.fit_transform(RowsOnly(X)), pca.transform(X), atol=1e-11)

@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import longaxis
 from longaxis import PCA, fit_stack
-from longaxis.fit import stacks
-from longaxis.solvers import stacked
+from longaxis.fit.stacks import batch_solvers, batches
 from tests.support import problems
 from tests.support.memory import peak_bytes
 from tests.support.oracle import EPS64, errors_of, host, truth_of
@@ -23,22 +22,27 @@ def _either_backend(request):
         yield
 
 
-def check_stack(result, X, center=True, tol=None):
+def check_stack(result, X, center=True, tol=None, weights=None, scale=False):
+    scales = None if scale is False else host(result.scale)
     result = longaxis.StackResult(*map(host, result))
     for index in np.ndindex(X.shape[:-2]):
         axes, values, variances, mean, error = (part[index] for part in result)
-        truth = truth_of(X[index], center=center)
+        own = None if weights is None else np.broadcast_to(weights, X.shape[:-1])[index]
+        truth = truth_of(X[index], own, center, scale)
         errors = errors_of(values, axes, truth, tol)
         assert errors.excess <= 1, index
         assert np.all(errors.value - 4 * EPS64 * truth.values[0] <= error), index
         assert np.all(error <= errors.allowed), index
         assert np.all(axes.max(axis=1) >= -axes.min(axis=1) * (1 - 2 * errors.tol)), index
         eps, tiny = np.finfo(axes.dtype).eps, np.finfo(axes.dtype).tiny
-        spread = truth.values[0] / np.sqrt(X.shape[-2])
+        spread = truth.values[0] / np.sqrt(X.shape[-2] if own is None else own.sum())
+        if scales is not None:
+            spread = spread * truth.scale.max()
+            assert_allclose(scales[index], truth.scale, rtol=max(2 * eps, 1e-13))
         assert_allclose(mean, truth.mean, rtol=2 * eps, atol=16 * eps * spread)
         with np.errstate(over="ignore", under="ignore"):
-            expected = ((values.astype(float) / np.sqrt(X.shape[-2] - 1)) ** 2).astype(axes.dtype)
-        assert_allclose(variances, expected, rtol=4 * eps, atol=tiny)
+            expected = ((values.astype(float) / np.sqrt(truth.divisor)) ** 2).astype(axes.dtype)
+        assert_allclose(variances, expected, rtol=(4 if own is None else 16) * eps, atol=tiny)
 
 
 def mixed(rows, width, dtype, seed=0):
@@ -122,20 +126,22 @@ def test_of_entries_that_tie_the_first_is_positive():
 
 @pytest.mark.usefixtures("_either_backend")
 @pytest.mark.parametrize("shape", [(30, 3), (5, 40)], ids=str)
-def test_only_the_doubtful_are_redone(shape, monkeypatch):
+def test_only_those_that_fail_are_redone(shape, monkeypatch):
     X = np.random.default_rng(0).standard_normal((100, *shape))
     X[[7, 50]] = np.outer(X[7, :, 0], X[7, 0])
-    redone, by_svd = [], stacked.by_svd
-    monkeypatch.setattr(stacked, "by_svd", lambda s, *a: redone.extend(s.array) or by_svd(s, *a))
-    monkeypatch.delattr(stacks, "_fit_one")
+    redone, by_svd = [], batch_solvers.by_svd
+    monkeypatch.setattr(
+        batch_solvers, "by_svd", lambda s, *a: redone.extend(s.array) or by_svd(s, *a)
+    )
+    monkeypatch.delattr(batches, "_fit_one")
     check_stack(fit_stack(X), X)
     assert_array_equal(redone, X[[7, 50]])
 
 
 @pytest.mark.usefixtures("_either_backend")
-def test_constant_matrices_are_no_doubt(monkeypatch):
+def test_constant_matrices_do_not_fail(monkeypatch):
     X = np.random.default_rng(0).random((20, 1, 3), "float32").repeat(30, axis=1)
-    monkeypatch.delattr(stacked, "by_svd")
+    monkeypatch.delattr(batch_solvers, "by_svd")
     check_stack(fit_stack(X), X)
 
 

@@ -13,6 +13,19 @@ def gpt2_embeddings():
     return weight(GPT2, "wte.weight")
 
 
+def common_tokens():
+    """Tokens are numbered roughly from the most frequent."""
+    return gpt2_embeddings()[:30_000]
+
+
+def commonest_tokens():
+    return gpt2_embeddings()[:8000]
+
+
+def gpt2_projection():
+    return weight(GPT2, "h.6.attn.c_proj.weight")
+
+
 def gpt2_weights():
     return weight(GPT2, "h.6.mlp.c_proj.weight")
 

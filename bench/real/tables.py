@@ -1,5 +1,8 @@
 """Tables from business, surveys and the laboratory."""
 
+import numpy as np
+from sklearn.datasets import load_linnerud
+
 from bench.real.packages import r_table
 
 
@@ -35,6 +38,21 @@ def flights():
 def personality():
     """Answers to 25 items in William Revelle's SAPA project, from psych."""
     return numeric(r_table("psych", "bfi").iloc[:, :25])
+
+
+def colleges():
+    """US colleges in 1995, by US News and World Report, from ISLR."""
+    return numeric(r_table("ISLR", "College"))
+
+
+def iris():
+    """Edgar Anderson's irises, from R's datasets."""
+    return np.ascontiguousarray(numeric(r_table("datasets", "iris")))
+
+
+def exercises():
+    """Chin-ups, sit-ups and jumps of twenty men, by A. C. Linnerud, from scikit-learn."""
+    return load_linnerud().data
 
 
 def meat_spectra():

@@ -12,9 +12,9 @@ from cpu_kernels.toolchain.platforms import Platform
 
 UNITS = {
     "dense": ("gram", "thin"),
-    "sparse": ("sparse", "sparse_gram"),
+    "sparse": ("sparse_thin", "sparse_gram"),
     "factorisations": ("cholesky", "eigen", "qr", "tridiagonal"),
-    "rows": ("gaps", "stacks"),
+    "rows": ("filling", "jacobi"),
 }
 """The modules of `kernels` that are compiled together, since they share subroutines."""
 _KERNELS = ROOT / "cpu_kernels"

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 from longaxis import old_pickles
 from longaxis.errors import AccuracyWarning, DeviceError
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "PCA",
     "AccuracyWarning",
     "Affine",
     "ControlLimits",
     "DeviceError",
+    "Intervals",
     "Report",
     "Rotation",
     "SVDResult",
@@ -29,6 +30,7 @@ _HOMES = {
     "PCA": "api.pca",
     "load": "api.pca",
     "Affine": "api.exporting",
+    "Intervals": "api.intervals",
     "Rotation": "api.rotation",
     "svd": "api.linalg",
     "lstsq": "api.linalg",
@@ -43,6 +45,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from longaxis import plot as plot
     from longaxis.api.exporting import Affine
+    from longaxis.api.intervals import Intervals
     from longaxis.api.linalg import SVDResult, lstsq, svd
     from longaxis.api.pca import PCA, load
     from longaxis.api.rotation import Rotation

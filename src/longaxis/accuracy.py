@@ -1,8 +1,10 @@
-"""The accuracy contract, and estimates of error. Pure functions of spectra.
+"""The accuracy contract, and estimates of error. Each function depends on its arguments alone.
 
     allowedᵢ = tol σᵢ + max(50 ε, 5 √min(n, d) ε₆₄) σ₁
 
-bounds both the error of σᵢ and gapᵢ · sin(angle of axis i to the true one).
+bounds both the error of the singular value σᵢ and gapᵢ · sin(angle of axis i to the true one).
+ε is the machine epsilon of the results, and the second term is called the floor. The Gram matrix is
+DᵀD for the centred data D. Its eigenvalues λᵢ = σᵢ² are called `squares`, and the σᵢ `values`.
 """
 
 from __future__ import annotations
@@ -17,11 +19,12 @@ from longaxis.dtypes import EPS, EPS64, F32, F64, TINY, DType, Host
 DEFAULT_TOL = {F32: 1e-4, F64: 1e-8}
 
 GRAM_ROUNDING = 96.0
-"""Rounding of a Gram entry, in ε times its columns' norms. Random rounding would need about 4,
-but on few-valued data, such as flags or repeated rows, every addition rounds the same way."""
+"""The error assumed in an entry of a Gram matrix, in ε times the norms of its two columns. Random
+rounding would need about 4, but on flags or repeated rows every addition rounds the same way."""
 
 DERIVED_TOL = 0.004
-"""The error allowed in a variance that results divide by. They promise 1%, and add their own."""
+"""The relative error allowed in a variance that a result such as T² divides by. Those results
+promise 1%, and need the rest of it for errors of their own."""
 
 _CHUNK_CELLS = 2**17
 
@@ -30,15 +33,16 @@ class Goal(NamedTuple):
     """What is asked of a decomposition."""
 
     wanted: int | float | Literal["mle"]
-    """A count, a share of the variance, or Minka's choice."""
+    """A number of components, a share of the variance, or "mle" for Minka's choice."""
     limit: int
-    """min(n, d)."""
+    """min(n, d), which is the most components that there can be."""
     dtype: DType
     tol: float
     whiten: bool
     floor64: float
-    """What a stable float64 SVD achieves, relative to σ₁."""
+    """The error of a stable float64 SVD, as a share of σ₁."""
     floor: float
+    """The contract's floor for the type of the results, as a share of σ₁."""
     tail_tol: float
     """The relative error allowed in the variance that is left out."""
 
@@ -89,24 +93,29 @@ class Noise(NamedTuple):
     """Rounding in a Gram matrix, as seen from each of its eigenvectors."""
 
     own: Host
-    """The part that moves an eigenvalue by itself."""
+    """The part of each eigenvalue's error that does not depend on the other eigenvalues."""
     shared: Host
-    """The part that also couples it to its neighbours, and so grows in a cluster."""
+    """The part that grows in a cluster: a run of eigenvalues within each other's errors."""
     is_dither: bool = False
-    """Whether all of it is random, and not mostly a margin for bias."""
+    """Whether it is due to dither, the random noise that is added before rounding to integers."""
 
     def plus(self, other: Noise) -> Noise:
         return self._replace(own=self.own + other.own, shared=self.shared + other.shared)
 
 
 class Estimate(NamedTuple):
-    """Estimates from above, one per component."""
+    """Estimates of each component's errors, meant never to be too low."""
 
     error: Host
     """|computed σᵢ − σᵢ|."""
     spill: Host
-    """gap · sine, for the axis itself and for any cluster around it."""
+    """gapᵢ · sine, the contract's measure of error for an axis, and for any cluster around it."""
     sine: Host
+
+    @property
+    def worst(self) -> Host:
+        """The larger of the two errors, which the contract holds to the same limit."""
+        return np.maximum(self.error, self.spill)
 
     def plus(self, other: Estimate) -> Estimate:
         return Estimate(self.error + other.error, self.spill + other.spill, self.sine + other.sine)
@@ -118,17 +127,17 @@ def eigh_rounding(size: int) -> float:
 
 
 def cluster_errors(noise: Noise, absolute: float | Host, size: float) -> Host:
-    """Eᵢ at its worst, where all the eigenvalues form one cluster. Dither adds to it."""
+    """The error of each eigenvalue if all `size` of them form one cluster, leaving out dither."""
     return noise.own + absolute + max(2.0, math.sqrt(size) / 3) * noise.shared
 
 
 def squared_errors(
     squares: Host, noise: Noise, absolute: float = 0.0, spectrum: tuple[Host, Host] | None = None
 ) -> Host:
-    """Eᵢ, the error of each eigenvalue λᵢ. Eigenvalues i and j are coupled by √(EᵢEⱼ).
+    """Eᵢ, the error of each eigenvalue λᵢ. `absolute` is the eigensolver's part of it.
 
-    Within a cluster of m values, random rounding adds up as √m. If `squares` are not all the
-    eigenvalues, `spectrum` stands for those, as falling values and their multiplicities.
+    Within a cluster of m values, random rounding adds up as √m. If `squares` are only the leading
+    eigenvalues, `spectrum` approximates all of them, by falling values and how often each occurs.
     """
     alone = noise.own + absolute
     size = len(squares) if spectrum is None else spectrum[1].sum()
@@ -156,7 +165,8 @@ def from_squares(
 ) -> Estimate:
     """The estimate for eigenvalues λ with errors E, and residuals ‖Av − λv‖ if they are iterated.
 
-    Discarded directions count too: rounding can push a true component below the cut.
+    Rounding couples axes i and j by √(EᵢEⱼ), and turns them by that over |λᵢ − λⱼ|. The values past
+    the first `count` matter too, since rounding can push a true component down among them.
     For a stack, each array has a second axis that counts the matrices, and sines are left out.
     """
     values = np.sqrt(squares)
@@ -179,7 +189,7 @@ def from_squares(
         if residuals is not None:
             coupling += residuals[rows, None]
         turn = coupling / gap
-        # Where two intervals overlap, even the order is in doubt.
+        # Where two intervals overlap, even the order is uncertain.
         turn[gap <= radius[rows, None] + radius] = 1.0
         turn.flat[start :: len(squares) + 1] = 0.0
         np.maximum.reduce(turn, axis=1, out=sine[rows])

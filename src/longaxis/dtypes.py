@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 
 class Array(Protocol):
-    """An array of whichever library a backend uses, as far as the array API standard goes."""
+    """An array of any library. It lists only operations that the array API standard promises."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -40,7 +40,8 @@ F64: DType = np.dtype("float64")
 EPS: dict[DType, float] = {F32: 2.0**-23, F64: 2.0**-52}
 EPS64 = EPS[F64]
 EXACT_INTEGERS = 2**52
-"""Under this, float64 holds every whole number and the difference of any two."""
+"""Whole numbers below this size are exact in float64, and so is the difference of any two."""
+_LONGEST_UNTHREADED = 10_000
 TINY = float(np.finfo(F64).tiny)
 
 _FLOAT_EPS = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": EPS[F32]}
@@ -59,17 +60,19 @@ class Stored:
 
     name: str
     eps: float
-    """Relative rounding of a stored value: 0 for integers."""
+    """The relative rounding error of a stored value, which is 0 for integers."""
     output: DType
     """The type of the results, unless the user names another."""
     fits_float32: bool
+    """Whether every value is exact in float32."""
     beyond_float64: bool
     """Whether a value can have more digits than a float64 holds."""
     nbytes: int
+    """The size of one value."""
 
 
 @lru_cache(typed=True)
-def stored_as(dtype: Any) -> Stored:
+def stored_as(dtype: object) -> Stored:
     """Describe a dtype of any array library, or say why it cannot be analysed."""
     name = getattr(dtype, "name", None) or str(dtype).rpartition(".")[2]
     if name.startswith("complex"):
@@ -95,8 +98,13 @@ def stored_as(dtype: Any) -> Stored:
     return Stored(name, eps, output, name in _FITS_FLOAT32, name in _BEYOND_FLOAT64, nbytes)
 
 
+def dot(a: Host, b: Host) -> float:
+    """For long vectors, `@` would wake the threads of BLAS, which then slow the next pass."""
+    return float(a @ b if len(a) <= _LONGEST_UNTHREADED else np.einsum("j,j->", a, b))
+
+
 def two_sum(a: Host, b: Host) -> tuple[Host, Host]:
-    """a + b as the nearest float64 and exactly what that leaves out (Knuth)."""
+    """a + b rounded to float64, and the exact error of that rounding. This is Knuth's TwoSum."""
     total = a + b
     b_kept = total - a
     return total, (a - (total - b_kept)) + (b - b_kept)

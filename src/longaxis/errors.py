@@ -1,7 +1,6 @@
 """The warning and the error that are particular to longaxis."""
 
 import os
-import sys
 import warnings
 
 
@@ -15,7 +14,5 @@ class DeviceError(RuntimeError):
 
 def warn_inaccurate(message: str) -> None:
     """Warn from the first frame outside this package."""
-    frame, level, package = sys._getframe(), 1, os.path.dirname(__file__)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, AccuracyWarning, stacklevel=level)
+    package = os.path.dirname(__file__) + os.sep
+    warnings.warn(message, AccuracyWarning, skip_file_prefixes=(package,))

@@ -12,7 +12,7 @@ from longaxis.backends.compiled.records import STORED_TYPES
 from longaxis.backends.compiled.source import Rows
 from longaxis.backends.compiled.thin import affine, pack_matrix, product
 from longaxis.backends.cpu import NUMPY
-from longaxis.precisions.integers import judge
+from longaxis.precisions.integers import find_errors
 
 FLOATS = [np.float32, np.float64]
 SHAPES = [
@@ -168,6 +168,17 @@ def test_affine_and_product(dtype):
         check_product(rows, y, weights, width, dtype)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("height", [8, 64, 200, 203])
+def test_affine_of_rows_that_it_reads_where_they_lie(height, dtype):
+    whole = np.random.default_rng(0).standard_normal((2 * height + 1, 601)).astype(dtype)
+    inner = whole[1 : height + 1, 1:-1]
+    columns = np.asfortranarray(whole)[1 : height + 1, 1:-1]
+    for raw in (inner, columns, whole[1::2], inner[::-1], np.broadcast_to(inner[0], inner.shape)):
+        for width in (3, 8, 50):
+            check_affine(Rows(raw), raw.astype(float), width, dtype, dtype)
+
+
 def test_affine_converts_its_results():
     for rows, y, _ in problems(np.float32, [(40, 300)]):
         check_affine(rows, y, 21, np.float64, np.float32)
@@ -252,7 +263,7 @@ def test_integer_rounding_stays_within_its_model():
         rows = Rows(raw, raw.mean(0))
         y, found = prepared(rows), integer_gram(rows)
         values, vectors = np.linalg.eigh(y.T @ y)
-        _, relative, per_column, _ = judge(None, NUMPY, found)
+        _, relative, per_column, _ = find_errors(None, NUMPY, found)
         allowed = relative * abs(values) + per_column @ vectors**2
         errors = abs(vectors.T @ (found.square - y.T @ y) @ vectors)
         assert np.all(errors <= np.sqrt(np.outer(allowed, allowed)))

@@ -1,10 +1,13 @@
 """The two-stage eigensolver, against LAPACK and against the definition."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import scipy.linalg
 
 from longaxis.backends.compiled import eigen, tridiagonal
+from longaxis.backends.team import Team
 
 EPS = np.finfo(np.float64).eps
 
@@ -113,3 +116,35 @@ def test_the_reduction_for_large_matrices(kind, monkeypatch):
 def test_more_vectors_than_one_batch():
     matrix = MATRICES["decaying"](400)
     assert_solves(matrix, eigen.reduce(matrix), 399)
+
+
+class Crowd(Team):
+    """So many threads, whatever the work and the cores. Only some of them may ever start."""
+
+    def __init__(self, count, starting=None):
+        self.count, self.starting = count, starting
+
+    def workers_for(self, flops, most):
+        return max(1, min(self.count, most))
+
+    def spread(self, work, shares):
+        with ThreadPoolExecutor(self.count) as pool:
+            return list(pool.map(work, shares[self.starting] if self.starting else shares))
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.parametrize("kind", ["decaying", "repeats", "blocks"])
+def test_threads_share_the_work(kind, count):
+    matrix, team = MATRICES[kind](521), Crowd(count)
+    reduced = eigen.reduce(matrix, team)
+    assert_solves(matrix, reduced, 200)
+    np.testing.assert_array_equal(eigen.vectors(reduced, 200, team), eigen.vectors(reduced, 200))
+
+
+@pytest.mark.parametrize("starting", [slice(0, 1), slice(3, 4), slice(1, 3)])
+def test_the_bits_do_not_depend_on_which_threads_come(starting):
+    matrix = MATRICES["decaying"](521)
+    everyone = tridiagonal.tridiagonalise(matrix, 1.0, Crowd(4))
+    some = tridiagonal.tridiagonalise(matrix, 1.0, Crowd(4, starting))
+    for ours, theirs in zip(everyone, some, strict=True):
+        np.testing.assert_array_equal(ours, theirs)

@@ -7,8 +7,8 @@ import pytest
 import scipy.sparse
 
 from longaxis.backends.compiled.records import SPARSE_TYPES
-from longaxis.backends.compiled.sparse import SparseRows, affine, in_lines, moments, product
 from longaxis.backends.compiled.sparse_gram import gram, gram_nanoseconds
+from longaxis.backends.compiled.sparse_thin import SparseRows, affine, in_lines, moments, product
 
 EPS = np.finfo(np.float64).eps
 

@@ -10,7 +10,7 @@ from tests.support.places import Place, has_gpu
 def machine(monkeypatch):
     if double.raw.COMPILER is None:
         pytest.skip("the double needs a C++ compiler, to run the kernel")
-    monkeypatch.setattr("longaxis.backends.cuda.backend.TRIED_CARDS", set())
+    monkeypatch.setattr("longaxis.backends.cuda.card.TRIED_CARDS", set())
     with double.installed() as machine:
         yield machine
         machine.require_idle()

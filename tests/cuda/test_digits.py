@@ -18,7 +18,7 @@ def _with_integers(monkeypatch):
 
 
 def gram_of(backend, x, seed=0, *vectors):
-    steps = kernel.Steps(*(backend.vector(vector, F32) for vector in vectors))
+    steps = kernel.Preparation(*(backend.vector(vector, F32) for vector in vectors))
     return [part.get() for part in digits.integer_gram(backend, x, steps, seed)]
 
 

@@ -43,7 +43,7 @@ def test_indexing(backend, shape, layout):
             inside(backend, 0.0 * X @ np.eye(shape[1]), out_layout),
         )
         powers = left_out % 3
-        totals = kernel.centre(backend.cupy, x, F64, kernel.Steps(*given), y, powers)
+        totals = kernel.centre(backend.cupy, x, F64, kernel.Preparation(*given), y, powers)
         expected = np.full(frame.shape, 7.0)
         expected[1:-1:2, 1:-1:2] = Y
         assert_array_equal(frame.get(), expected)
@@ -59,7 +59,7 @@ def test_every_type_at_its_limits(backend, dtype, work):
         limits = [0, 1, np.iinfo(dtype).min, np.iinfo(dtype).max]
     X = np.array(limits, dtype)[:, None]
     exact, y = kernel.exact_type(X.dtype, work), backend.empty(X.shape, work)
-    steps = kernel.Steps(backend.asarray(np.ones(1, exact)))
+    steps = kernel.Preparation(backend.asarray(np.ones(1, exact)))
     totals = kernel.centre(backend.cupy, backend.asarray(X), work, steps, y, 1)
     Y = (X.astype(exact) - 1).astype(work)
     assert_array_equal(y.get(), Y)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from longaxis import PCA, lstsq, svd
 from longaxis.backends.cuda import CudaBackend
-from longaxis.backends.cuda import sparse as slabs
+from longaxis.backends.cuda import sparse_block as slabs
 from longaxis.dtypes import F64
 from longaxis.precisions import long_sums
 from tests.cuda.double import arrays, cublas, cupy
@@ -59,7 +59,7 @@ def test_each_card_takes_its_own_precision(
 
 
 def test_sparse_sums_stay_short_in_a_long_block(machine, monkeypatch):
-    monkeypatch.setattr(slabs, "LONGEST_SUM", 4)
+    monkeypatch.setattr(CudaBackend, "sparse_slab_rows", 4)
     # One running sum would lose every 1 to the first entry.
     column = np.append([2.0**53, 0, 0, 0], np.ones(8))
     X, backend = scipy.sparse.csr_array(np.column_stack([column, np.arange(12)])), CudaBackend(0)

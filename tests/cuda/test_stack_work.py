@@ -5,15 +5,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 from longaxis import PCA, fit_stack
-from longaxis.backends import stacks as stack_arithmetic
+from longaxis.backends import stack as stack_arithmetic
 from longaxis.backends.cuda import CudaBackend
 from longaxis.errors import DeviceError
-from longaxis.fit import stacks
-from longaxis.solvers import stacked
+from longaxis.fit.stacks import batch_solvers, batches
 from tests.cuda.double import cupy
 from tests.cuda.test_work import counted
 from tests.support.oracle import EPS64
 from tests.test_gaps import gappy
+from tests.test_stack_weights import padded
 from tests.test_stacks import check_stack, mixed
 
 
@@ -22,7 +22,7 @@ def noise(*shape):
 
 
 def thin(total, rows, width):
-    """Of rank 1 but for rounding, which puts each in doubt."""
+    """Of rank 1 but for rounding, which makes each fail the covariance route."""
     X = noise(total, rows + 1, width)
     return X[:, 1:, :1] * X[:, :1, :]
 
@@ -66,10 +66,10 @@ def test_the_workspace_fits_the_card(machine, size):
 
 
 def test_an_svd_that_fails_costs_only_its_matrix(machine, monkeypatch):
-    X, alone, fit_one = thin(64, 30, 3), [], stacks._fit_one
+    X, alone, fit_one = thin(64, 30, 3), [], batches._fit_one
     X[41] *= 1e6
     lengths = watch(monkeypatch, cupy.linalg, "svd", lambda batch: abs(batch.get()).max() > 1e4)
-    monkeypatch.setattr(stacks, "_fit_one", lambda t, *a: alone.append(t) or fit_one(t, *a))
+    monkeypatch.setattr(batches, "_fit_one", lambda t, *a: alone.append(t) or fit_one(t, *a))
     check_stack(fit_stack(cupy.asarray(X)), X)
     assert [table._array.get().tolist() for table in alone] == [X[41].tolist()]
     assert sum(lengths) <= 3 * len(X)
@@ -77,11 +77,13 @@ def test_an_svd_that_fails_costs_only_its_matrix(machine, monkeypatch):
 
 @pytest.mark.parametrize("shape", [(30, 3), (5, 40)], ids=str)
 def test_an_eigh_that_fails_costs_only_its_matrix(machine, monkeypatch, shape):
-    X, redone, by_svd = noise(64, *shape), [], stacked.by_svd
+    X, redone, by_svd = noise(64, *shape), [], batch_solvers.by_svd
     X[41] *= 1e6
     watch(monkeypatch, cupy.linalg, "eigh", lambda batch: batch.get().max() > 1e8)
-    monkeypatch.setattr(stacked, "by_svd", lambda s, *a: redone.append(s.array) or by_svd(s, *a))
-    monkeypatch.delattr(stacks, "_fit_one")
+    monkeypatch.setattr(
+        batch_solvers, "by_svd", lambda s, *a: redone.append(s.array) or by_svd(s, *a)
+    )
+    monkeypatch.delattr(batches, "_fit_one")
     check_stack(fit_stack(cupy.asarray(X)), X)
     assert [array.get().tolist() for array in redone] == [X[41:42].tolist()]
 
@@ -94,8 +96,8 @@ def test_a_broken_svd_is_no_answer(machine, fault):
 
 
 @pytest.mark.parametrize("shape", [(30, 3), (600, 4), (5, 40), (50, 40)], ids=str)
-def test_doubtful_matrices_are_factorised_together(machine, monkeypatch, shape):
-    monkeypatch.delattr(stacks, "_fit_one")
+def test_failed_matrices_are_factorised_together(machine, monkeypatch, shape):
+    monkeypatch.delattr(batches, "_fit_one")
     few, many = cupy.asarray(thin(2, *shape)), cupy.asarray(X := thin(200, *shape))
     check_stack([part[::40] for part in fit_stack(many)], X[::40])
     little, much = (counted(machine, lambda X=X: fit_stack(X)) for X in (few, many))
@@ -172,3 +174,12 @@ def test_gaps_leave_no_long_sum_to_a_few_thread_blocks(machine, monkeypatch, wid
     assert ("full" in pca.report_.reason) == bool(widest_full)
     assert machine.crowding <= 32 * 2048
     assert work["looped"] == 0
+
+
+@pytest.mark.parametrize("shape", [(30, 3), (6, 40), (110, 100)], ids=str)
+def test_weights_and_scaling(route, shape):
+    X, weights = padded(mixed(*shape, "float64")[:6], "sampling")
+    result = fit_stack(
+        route.put(X), 2, sample_weight=route.put(weights), scale=True, device=route.device
+    )
+    check_stack(result, X, weights=weights, scale=True)

@@ -33,7 +33,7 @@ def jacobi_svd(D):
 
 
 @dataclass
-class Verdict:
+class PassErrors:
     ratios: dict
     """Each result's error, as a multiple of what the contract allows."""
     exception: str | None
@@ -112,7 +112,7 @@ class Exact:
                 true *= np.outer(self.scale**power, self.scale**power)
                 ratios[name] = _by_entry(host(getattr(pca, name)()), true)
         rounds = has_rounding_inside or (has_rest and not has_noise)
-        return Verdict(ratios, "rounding" if rounds else "tie" if is_tie else None)
+        return PassErrors(ratios, "rounding" if rounds else "tie" if is_tie else None)
 
     def _rounding_only(self, count):
         """Whether what is left out, and whether any component, is no more than rounding."""

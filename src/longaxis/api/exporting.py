@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple
 
 import numpy as np
 
-from longaxis.api.base import Base
+from longaxis.api.array_types import ArrayT
 from longaxis.api.parameters import read_dtype
+from longaxis.api.stateful import Stateful
 from longaxis.backends.libraries import HOST
 from longaxis.dtypes import F32, F64
 from longaxis.model.affine import rounded
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from sklearn.pipeline import Pipeline
 
 
-class Affine(NamedTuple):
+class Affine(NamedTuple, Generic[ArrayT]):  # noqa: UP046
     """`transform(X)` is `X @ weight.T + bias`. The layout is that of `torch.nn.Linear`.
 
     Attributes
@@ -32,12 +33,12 @@ class Affine(NamedTuple):
     Affine(weight=array([[1., 0.]]), bias=array([-2.]))
     """
 
-    weight: Any
-    bias: Any
+    weight: ArrayT
+    bias: ArrayT
 
 
-class Exporting(Base):
-    def affine(self, dtype: Any = None) -> Affine:
+class Exporting(Stateful[ArrayT]):
+    def affine(self, dtype: object = None) -> Affine[ArrayT]:
         """`transform` as one matrix and one vector, with centring, scaling and whitening in them.
 
         Parameters
@@ -58,12 +59,12 @@ class Exporting(Base):
         >>> [[6, 1]] @ weight.T + bias
         array([[2.]])
         """
-        map = self._edited().map
+        map = self._current_map()
         sizes = np.abs(map.mean) + map.column_deviations
         chosen = read_dtype(dtype) or (F64 if map.is_lossy(F32, sizes, self.whiten) else map.dtype)
         exact = map._replace(axes=map.exact_axes, axes_low=None)
         weight = rounded(exact.forward(self._gains(map)).T, chosen)
-        # From the rounded weight, whose rounding the mean would otherwise magnify.
+        # The bias comes from the rounded weight. Otherwise a large mean would magnify the rounding.
         bias = 0.0 - (weight.astype(F64) @ map.mean.astype(F64) + weight @ map.mean_low)
         origin = self._state.origin if self._state else HOST
         return Affine(origin.export(weight), origin.export(rounded(bias, chosen)))
@@ -90,7 +91,7 @@ class Exporting(Base):
         # Imported late, since it would add to the start of every program.
         from longaxis.api.sklearn_model import pipeline
 
-        return pipeline(self._edited(), self._layout, self.whiten, self._output())
+        return pipeline(self._apply_edits(), self._layout, self.whiten, self._output())
 
     def to_onnx(self) -> ModelProto:
         """`transform` as an ONNX model, for rows without gaps. It needs the `onnx` extra.
@@ -112,5 +113,5 @@ class Exporting(Base):
         # Imported late, since onnx is an extra.
         from longaxis.api.onnx_model import onnx_model
 
-        map = self._edited().map
+        map = self._current_map()
         return onnx_model(map, self._gains(map), self._layout)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeGuard, overload
 
 import array_api_compat as compat
 import numpy as np
 
 from longaxis.accuracy import DEFAULT_TOL
+from longaxis.api.array_types import ArrayT
 from longaxis.api.parameters import is_count, read_resources, read_tolerance, refusal
 from longaxis.backends.cpu import NUMPY
 from longaxis.backends.libraries import to_host
@@ -27,7 +28,7 @@ from longaxis.tables.table import Request
 _TINY_SIDE, _TINY_CELLS, _TINY_RANGE = 256, 2**13, 1e30
 
 
-class SVDResult(NamedTuple):
+class SVDResult(NamedTuple, Generic[ArrayT]):  # noqa: UP046
     """A ≈ (U * S) @ Vh, in the library and on the device of A.
 
     Attributes
@@ -43,12 +44,22 @@ class SVDResult(NamedTuple):
     array([4., 3.])
     """
 
-    U: Any
-    S: Any
-    Vh: Any
+    U: ArrayT
+    S: ArrayT
+    Vh: ArrayT
 
 
-def svd(A: Any, k: int | None = None, *, tol: float | None = None, device: Any = None) -> SVDResult:
+@overload
+def svd(
+    A: Host, k: int | None = ..., *, tol: float | None = ..., device: object = ...
+) -> SVDResult: ...
+@overload
+def svd[T](
+    A: T, k: int | None = ..., *, tol: float | None = ..., device: object = ...
+) -> SVDResult[Any]: ...
+def svd(
+    A: object, k: int | None = None, *, tol: float | None = None, device: object = None
+) -> SVDResult:
     """The leading singular triplets of a dense or sparse matrix. It is not centred.
 
     Parameters
@@ -91,7 +102,7 @@ def svd(A: Any, k: int | None = None, *, tol: float | None = None, device: Any =
             )
         weights = read_weights(None, table.shape[0])
         goal = engine.set_goal(settings, weights.totals, table.layout, table.stored.output)
-        # Nothing here depends on the values that are left out.
+        # No result depends on the singular values that are left out, so they may be rough.
         goal = goal._replace(tail_tol=1.0)
         matrix = engine.open_matrix(Data(table, weights, center=False, scale=False), goal)
         model, _ = engine.decompose(matrix, goal, settings)
@@ -101,9 +112,22 @@ def svd(A: Any, k: int | None = None, *, tol: float | None = None, device: Any =
         return SVDResult(*map(table.origin.export, (left, values.astype(dtype), model.map.axes)))
 
 
+@overload
 def lstsq(
-    A: Any, b: Any, *, rank: int | None = None, rcond: float | None = None, device: Any = None
-) -> Any:
+    A: Host, b: object, *, rank: int | None = ..., rcond: float | None = ..., device: object = ...
+) -> Host: ...
+@overload
+def lstsq[T](
+    A: T, b: object, *, rank: int | None = ..., rcond: float | None = ..., device: object = ...
+) -> Any: ...
+def lstsq(
+    A: object,
+    b: object,
+    *,
+    rank: int | None = None,
+    rcond: float | None = None,
+    device: object = None,
+) -> object:
     """The x of least norm that minimises ‖Ax − b‖. The work is in float64.
 
     Parameters
@@ -130,8 +154,14 @@ def lstsq(
     if rank is not None and not is_count(rank):
         raise refusal("rank", rank, "None or a whole number")
     rcond = read_tolerance("rcond", rcond)
-    is_plain = type(b) is np.ndarray and b.dtype in DEFAULT_TOL and _is_tiny(A, device)
-    if is_plain and b.shape == (len(A),) and len(A) >= A.shape[1] and np.abs(b).max() < _TINY_RANGE:
+    if (
+        type(b) is np.ndarray
+        and b.dtype in DEFAULT_TOL
+        and _is_tiny(A, device)
+        and b.shape == (len(A),)
+        and len(A) >= A.shape[1]
+        and np.abs(b).max() < _TINY_RANGE
+    ):
         both = np.concatenate([A, b[:, None]], axis=1)
         factor = NUMPY.triangle(both.astype(F64, copy=False))
         solution = from_triangle(NUMPY, factor, A.shape[1], _cut(A.shape, rank, rcond))
@@ -153,7 +183,7 @@ def lstsq(
 
 @contextmanager
 def _if_complex(instead: str) -> Iterator[None]:
-    """With advice of their own, since that for PCA would centre the data."""
+    """Replace PCA's advice on complex data, which would centre it, by advice to call `instead`."""
     try:
         yield
     except ComplexError:
@@ -188,10 +218,10 @@ def _cut(shape: tuple[int, ...], rank: int | None, rcond: float | None) -> Cut:
     return lambda values: int(np.count_nonzero(values[:rank] > share * values[0]))
 
 
-def _is_tiny(A: Any, device: Any) -> bool:
-    """Whether one call to LAPACK is as accurate as a pass, and ends before one could be planned."""
+def _is_tiny(A: object, device: object) -> TypeGuard[Host]:
+    """Whether A is so small that LAPACK solves it in less time than planning a pass takes."""
     if type(A) is not np.ndarray or A.ndim != 2 or A.dtype not in DEFAULT_TOL or device is not None:
         return False
     is_small = 0 < A.size <= _TINY_CELLS and max(A.shape) <= _TINY_SIDE
-    # NaN fails this too, and a pass then says where it is.
+    # NaN fails this comparison too, so that the full route can report where it is.
     return is_small and bool(np.abs(A).max() < _TINY_RANGE)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
 
@@ -16,13 +16,15 @@ from longaxis.matrix.weights import Weights, checked_weights, read_weights
 from longaxis.model.fitted import Settings
 from longaxis.runners.devices import device_name
 from longaxis.runners.runner import Resources
-from longaxis.tables.labelled import check_row_order, coordinates, is_labelled
+from longaxis.tables.data_array import check_row_order, coordinates, is_labelled
 from longaxis.tables.layout import Layout
+from longaxis.tables.result_labels import frame_labels, row_index
 from longaxis.tables.table import Table
 
 type SolverName = Literal[
     "auto", "full", "covariance_eigh", "covariance_svd", "refined", "randomized", "arpack"
 ]
+type Seed = int | np.integer | np.random.RandomState | np.random.Generator | None
 PER_COLUMN = {"scale": "divisor", "column_weight": "weight"}
 """The parameters that can hold a value for each column, and what such a value is called."""
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b\s*", re.IGNORECASE)
@@ -30,7 +32,7 @@ _FLAG = (bool, np.bool_)
 
 
 def read_settings(p: Any) -> Settings:
-    """From anything that has PCA's parameters as attributes."""
+    """`p` is a PCA, or anything else that has its parameters as attributes."""
     solver = p.svd_solver
     if not isinstance(solver, str) or (solver != "auto" and solver not in NAMED_SOLVERS):
         names = ", ".join(map(repr, ["auto", *NAMED_SOLVERS]))
@@ -42,24 +44,25 @@ def read_settings(p: Any) -> Settings:
         read_tolerance("tol", p.tol),
         read_flag("whiten", p.whiten),
         read_flag("center", p.center),
-        _scale(p.scale),
+        read_scale(p.scale),
         read_dtype(p.dtype),
-        _seed(p.random_state),
+        read_seed(p.random_state),
         read_missing(p.missing),
         _column_weight(p.column_weight),
+        read_flag("robust", p.robust),
     )
 
 
-def match_columns(settings: Settings, p: Any, layout: Layout) -> Settings:
-    """With the divisors and the weights in the order of the columns, where both have labels."""
+def match_columns(settings: Settings, p: object, layout: Layout) -> Settings:
+    """Put labelled divisors and column weights in the order of the labelled columns."""
     for name, noun in PER_COLUMN.items():
         if isinstance(values := getattr(settings, name), np.ndarray):
-            matched: Any = _in_order(values, getattr(p, name), layout, name, noun)
+            matched: Any = in_column_order(values, getattr(p, name), layout, name, noun)
             settings = settings._replace(**{name: matched})
     return settings
 
 
-def _in_order(values: Host, given: Any, layout: Layout, name: str, noun: str) -> Host:
+def in_column_order(values: Host, given: Any, layout: Layout, name: str, noun: str) -> Host:
     if layout.labels is None:
         return values
     labels = column_labels(given)
@@ -78,9 +81,9 @@ def _in_order(values: Host, given: Any, layout: Layout, name: str, noun: str) ->
 
 
 def weights_for(
-    X: Any, sample_weight: Any, table: Table, leading: tuple[int, ...] | None = None
+    X: object, sample_weight: object, table: Table, leading: tuple[int, ...] | None = None
 ) -> Weights:
-    """`leading` are the axes of X that count its rows, if it is no matrix."""
+    """The checked row weights. If X is not a matrix, `leading` is its shape less the last axis."""
     check_row_order(X, sample_weight)
     if leading is not None and (given := to_host(sample_weight)).ndim:
         if given.shape != leading:
@@ -92,7 +95,9 @@ def weights_for(
     return read_weights(sample_weight, table.shape[0])
 
 
-def read_resources(device: Any, memory_limit: Any = None, progress: Any = None) -> Resources:
+def read_resources(
+    device: object, memory_limit: object = None, progress: object = None
+) -> Resources:
     if device is not None:
         device_name(device)
     shown = None if progress is None else read_flag("progress", progress)
@@ -100,7 +105,7 @@ def read_resources(device: Any, memory_limit: Any = None, progress: Any = None) 
 
 
 def read_n_components(value: Any) -> Any:
-    if value is None or (isinstance(value, str) and value in ("mle", "parallel")):
+    if value is None or (isinstance(value, str) and value in ("mle", "parallel", "cv")):
         return value
     if is_count(value):
         return int(value)
@@ -109,11 +114,11 @@ def read_n_components(value: Any) -> Any:
     raise refusal(
         "n_components",
         value,
-        "None, a whole number, a share strictly between 0 and 1, 'mle' or 'parallel'",
+        "None, a whole number, a share strictly between 0 and 1, 'mle', 'parallel' or 'cv'",
     )
 
 
-def read_tolerance(name: str, value: Any) -> float | None:
+def read_tolerance(name: str, value: object) -> float | None:
     if value is None:
         return None
     if isinstance(value, Real) and not isinstance(value, _FLAG) and 0 <= float(value) < math.inf:
@@ -121,10 +126,10 @@ def read_tolerance(name: str, value: Any) -> float | None:
     raise refusal(name, value, "None or a number that is not negative")
 
 
-def read_dtype(value: Any) -> DType | None:
+def read_dtype(value: object) -> DType | None:
     if value is None:
         return None
-    # By name, so that the types of torch and JAX work too.
+    # Names are compared, so that the types of torch and JAX work too.
     name = getattr(value, "__name__", None) or str(value).rpartition(".")[2]
     if name in ("float32", "f4"):
         return F32
@@ -133,22 +138,22 @@ def read_dtype(value: Any) -> DType | None:
     raise refusal("dtype", value, "None, 'float32' or 'float64'")
 
 
-def is_count(value: Any) -> bool:
-    # int first, because the abstract class is slow to check.
+def is_count(value: object) -> TypeGuard[int]:
+    # int comes first, because a check against the abstract class is slow.
     return isinstance(value, (int, Integral)) and not isinstance(value, bool) and int(value) >= 0
 
 
-def refusal(name: str, value: Any, expected: str) -> ValueError:
+def refusal(name: str, value: object, expected: str) -> ValueError:
     return ValueError(f"The {name!r} parameter must be {expected}. Got {value!r} instead.")
 
 
-def read_flag(name: str, value: Any) -> bool:
+def read_flag(name: str, value: object) -> bool:
     if not isinstance(value, _FLAG):
         raise refusal(name, value, "True or False")
     return bool(value)
 
 
-def _scale(value: Any) -> bool | Host:
+def read_scale(value: object) -> bool | Host:
     if isinstance(value, _FLAG):
         return bool(value)
     divisors = _per_column(value)
@@ -158,7 +163,7 @@ def _scale(value: Any) -> bool | Host:
     return divisors.astype(F64)
 
 
-def _column_weight(value: Any) -> Host | None:
+def _column_weight(value: object) -> Host | None:
     if value is None:
         return None
     weights = _per_column(value)
@@ -167,28 +172,30 @@ def _column_weight(value: Any) -> Host | None:
     return checked_weights(weights, "column_weight", "column").astype(F64)
 
 
-def _per_column(value: Any) -> Host:
-    # What is computed from a wholly masked column is itself masked.
+def _per_column(value: object) -> Host:
+    # The deviation of a wholly masked column is masked too, and such an entry counts as 0.
     return np.ma.filled(to_host(value), 0)
 
 
 def column_labels(values: Any) -> tuple[str, ...] | None:
-    """Those of a DataArray, or of a pandas Series unless they only count its entries."""
+    """The labels of a DataArray, a Series or a frame. An index of 0, 1, 2, ... counts as none."""
     if is_labelled(values):
-        return coordinates(values, 0)
+        return coordinates(values, -1)
+    if labels := frame_labels(values):
+        return labels
     if not hasattr(values, "iloc") or list(values.index) == list(range(len(values))):
         return None
     return tuple(map(str, values.index))
 
 
-def read_missing(value: Any) -> bool:
+def read_missing(value: object) -> bool:
     """Whether gaps are imputed."""
     if not isinstance(value, str) or value not in ("raise", "impute"):
         raise refusal("missing", value, "'raise' or 'impute'")
     return value == "impute"
 
 
-def _seed(value: Any) -> int:
+def read_seed(value: object) -> int:
     if value is None or is_count(value):
         return int(value or 0)
     if isinstance(value, np.random.RandomState | np.random.Generator):
@@ -198,7 +205,7 @@ def _seed(value: Any) -> int:
     )
 
 
-def _memory(value: Any) -> int | None:
+def _memory(value: object) -> int | None:
     if value is None:
         return None
     nbytes = value
@@ -224,3 +231,31 @@ def _check_inert(p: Any) -> None:
     if p.power_iteration_normalizer not in ("auto", "QR", "LU", "none"):
         expected = "'auto', 'QR', 'LU' or 'none'"
         raise refusal("power_iteration_normalizer", p.power_iteration_normalizer, expected)
+
+
+def check_square(C: object, table: Table) -> None:
+    if table.shape[0] != table.shape[1]:
+        raise ValueError(
+            f"C must be a square covariance matrix, but has shape {table.shape}. For rows of "
+            "data, call fit."
+        )
+    index, columns = row_index(C), table.layout.labels
+    rows = None if index is None else tuple(map(str, index))
+    if rows and columns and rows != columns and sorted(rows) == sorted(columns):
+        raise ValueError(
+            "The rows of C are in another order than its columns. Select both in the same order."
+        )
+
+
+def read_mean(mean: object, layout: Layout) -> Host:
+    values = to_host(mean)
+    if values.dtype.kind not in "biuf" or np.ma.is_masked(values) or not np.isfinite(values).all():
+        raise ValueError("mean must hold finite, real numbers.")
+    if values.ndim == 1 or values.shape[:-1] == (1,):
+        values = in_column_order(values.ravel(), mean, layout, "mean", "value")
+    if values.shape != (layout.width,):
+        raise ValueError(
+            f"mean has shape {values.shape}, but C has {layout.width} columns. Give one mean per "
+            "column."
+        )
+    return np.array(values, F64)

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import copy
-from typing import Any, Literal
+from typing import Any, Generic, Literal, Self, overload
 
 import numpy as np
 
-from longaxis.api.base import Base
-from longaxis.dtypes import Host
+from longaxis.api.array_types import ArrayT
+from longaxis.api.diagnostics import Diagnostics
+from longaxis.dtypes import Array, Host
 from longaxis.model.affine import AffineMap
 from longaxis.model.factors import Factors, numbered
+from longaxis.model.simple_structure import OBLIQUE, RotationMethod
 from longaxis.model.summary import Summary
-from longaxis.tables.labelling import new_frame, row_index
+from longaxis.tables.result_labels import new_frame, row_index
 
 
-class Rotation:
+class Rotation(Generic[ArrayT]):  # noqa: UP046
     """Components turned towards simple structure, as `PCA.rotate` gives them.
 
     They span the same subspace as the model's. Later changes to the model do not reach them.
@@ -27,10 +29,10 @@ class Rotation:
         The pattern: the scores times this rebuild the centred, scaled rows. The rows fall by
         their sums of squares, and the largest entry of each is positive.
     correlations_ : array of shape (n_components, n_components)
-        Between the scores. For varimax it is the identity.
+        Between the scores. For varimax and quartimax it is the identity.
     names_ : tuple of str
         "RC1", "RC2" and so on, until `named` gives others.
-    method : "varimax" or "promax"
+    method : "varimax", "quartimax", "promax" or "oblimin"
 
     Examples
     --------
@@ -44,20 +46,20 @@ class Rotation:
     # As for PCA, pickles name the class by this module.
     __module__ = "longaxis"
 
-    def __init__(self, pca: Base, turn: Host, method: str) -> None:
+    def __init__(self, pca: Diagnostics[ArrayT], turn: Host, method: RotationMethod) -> None:
         self._pca, self._turn, self.method = pca, turn, method
         self.names_ = numbered("RC", len(turn))
 
     @property
-    def loadings_(self) -> Any:
+    def loadings_(self) -> ArrayT:
         return self._export(self._factors().loadings)
 
     @property
-    def correlations_(self) -> Any:
+    def correlations_(self) -> ArrayT:
         back = np.linalg.inv(self._turn)
-        return self._export(np.eye(len(back)) if self.method == "varimax" else back @ back.T)
+        return self._export(back @ back.T if self.method in OBLIQUE else np.eye(len(back)))
 
-    def named(self, names: Sequence[str]) -> Rotation:
+    def named(self, names: Sequence[str]) -> Self:
         """The same rotation, with these names in its tables, plots and frames.
 
         Parameters
@@ -84,7 +86,11 @@ class Rotation:
         renamed.names_ = tuple(map(str, names))
         return renamed
 
-    def transform(self, X: Any) -> Any:
+    @overload
+    def transform(self, X: Host) -> Host: ...
+    @overload
+    def transform[T](self, X: T) -> Any: ...
+    def transform(self, X: object) -> object:
         """The standardised scores of X: on the fitted rows, each has a variance of 1.
 
         Parameters
@@ -136,14 +142,16 @@ class Rotation:
         return self.summary()._repr_html_()
 
     def _factors(self) -> Factors:
-        return Factors.rotated(self._pca._model("rotate"), self._turn, self.names_)
+        return Factors.rotated(self._pca._model_valid_for("rotate"), self._turn, self.names_)
 
-    def _scores(self, X: Any, components: list[int]) -> Any:
-        map = self._pca._edited().map
+    def _scores(self, X: object, components: list[int]) -> Array:
+        map = self._pca._current_map()
         return self._pca._scores(X, map, self._gains(map)[:, components])
 
     def _gains(self, map: AffineMap) -> Host:
         return (np.linalg.inv(self._turn) * map.whitening()).T
 
-    def _export(self, values: Host) -> Any:
-        return self._pca._fitted.origin.export(values.astype(self._pca._edited().map.dtype))
+    def _export(self, values: Host) -> ArrayT:
+        return self._pca._required_state.origin.export(
+            values.astype(self._pca._current_map().dtype)
+        )

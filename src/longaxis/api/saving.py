@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -21,7 +20,8 @@ from longaxis.api.parameters import (
 )
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Host
-from longaxis.model import edits, file, format_1, format_2, schema
+from longaxis.model import edits, file, format_1, format_2, format_3, schema
+from longaxis.model.file import PathOrFile
 from longaxis.model.fitted import Fitted
 from longaxis.model.schema import FORMAT_VERSION
 from longaxis.runners.devices import device_name
@@ -41,9 +41,9 @@ class Contents(NamedTuple):
     """The edits, and any feature names that were assigned."""
 
 
-def portable(parameters: dict[str, Any]) -> dict[str, Any]:
+def portable(parameters: Mapping[str, object]) -> dict[str, object]:
     """Those parameters that would need a GPU library to be read, in a form that does not."""
-    device, changes = parameters.get("device"), dict[str, Any]()
+    device, changes = parameters.get("device"), dict[str, object]()
     if device is not None and not isinstance(device, str):
         changes["device"] = device_name(device)
     for name in PER_COLUMN:
@@ -53,23 +53,24 @@ def portable(parameters: dict[str, Any]) -> dict[str, Any]:
     return changes
 
 
-def pickled(fitted: Fitted) -> dict[str, Any]:
+def pickled(fitted: Fitted) -> dict[str, object]:
     return {"format_version": FORMAT_VERSION, "fit": schema.dump(fitted)}
 
 
-def unpickled(saved: Any) -> Fitted:
+def unpickled(saved: object) -> Fitted:
     if not isinstance(saved, dict):
         return format_1.migrate(saved)
     if saved["format_version"] > FORMAT_VERSION:
         raise _too_new("This pickle", saved["format_version"])
-    return _fitted(saved["format_version"], saved["fit"])
+    return _migrated(saved["format_version"], saved["fit"])
 
 
-def _fitted(version: int, saved: Any) -> Fitted:
-    return schema.load(format_2.migrate(saved) if version == 2 else saved)
+def _migrated(version: int, saved: Any) -> Fitted:
+    saved = format_2.migrate(saved) if version <= 2 else saved
+    return schema.load(format_3.migrate(saved) if version <= 3 else saved)
 
 
-def save(path: str | os.PathLike[str], contents: Contents) -> None:
+def save(path: PathOrFile, contents: Contents) -> None:
     parameters, output, fitted, assigned = contents
     parameters = {**parameters, **portable(parameters)}
     seed = parameters["random_state"]
@@ -92,15 +93,16 @@ def save(path: str | os.PathLike[str], contents: Contents) -> None:
     file.write(path, {"parameters": parameters, "output": output, **saved})
 
 
-def load(path: str | os.PathLike[str], parameter_names: Collection[str]) -> Contents:
-    with open(path, "rb") as opened:
+def load(path: PathOrFile, parameter_names: Collection[str]) -> Contents:
+    name = file.name_of(path)
+    with file.opened(path) as opened:
         try:
             version, saved = file.read(opened)
             if version <= FORMAT_VERSION:
                 return _checked(_contents(version, saved), set(parameter_names))
         except _DAMAGE as error:
-            raise ValueError(f"{path} is damaged, or is not a longaxis model ({error}).") from error
-    raise _too_new(str(path), version)
+            raise ValueError(f"{name} is damaged, or is not a longaxis model ({error}).") from error
+    raise _too_new(name, version)
 
 
 def _contents(version: int, saved: Any) -> Contents:
@@ -112,10 +114,11 @@ def _contents(version: int, saved: Any) -> Contents:
             format_1.migrate(saved["state"]),
             {},
         )
-    if version in (2, 3) and saved.keys() == {"parameters", "output", "fit", "edits"}:
-        fitted = None if saved["fit"] is None else _fitted(version, saved["fit"])
+    if version in (2, 3, 4) and saved.keys() == {"parameters", "output", "fit", "edits"}:
+        fitted = None if saved["fit"] is None else _migrated(version, saved["fit"])
         assigned = schema.load_edits(saved["edits"], fitted)
-        return Contents(saved["parameters"], saved["output"], fitted, assigned)
+        later = format_3.LATER_PARAMETERS if version <= 3 else {}
+        return Contents(later | saved["parameters"], saved["output"], fitted, assigned)
     raise ValueError(f"these are not the keys of format {version}")
 
 
@@ -136,7 +139,7 @@ def _checked(contents: Contents, names: set[str]) -> Contents:
     return contents
 
 
-def _check(parameters: dict[str, Any]) -> None:
+def _check(parameters: Mapping[str, object]) -> None:
     given = SimpleNamespace(**parameters)
     read_settings(given)
     read_resources(given.device, given.memory_limit, given.progress)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from longaxis.dtypes import Host
 from longaxis.model.affine import FewRows
 from longaxis.model.edits import EDITABLE
 
@@ -16,30 +17,31 @@ _LARGEST_SNAPSHOT = 2**23
 
 class Shortcut(NamedTuple):
     few_rows: FewRows | None
-    values: list[tuple[str, Any]]
-    """What each attribute was bound to."""
-    snapshots: list[tuple[Any, tuple[int, ...], bytes]]
+    values: list[tuple[str, object]]
+    """The object that each attribute held when the shortcut was made."""
+    snapshots: list[tuple[Host, tuple[int, ...], bytes]]
     """Each array among those, with its shape and bytes, since it can be edited in place."""
 
     @classmethod
     def of(
-        cls, attributes: Mapping[str, Any], make: Callable[[], FewRows | None]
+        cls, attributes: Mapping[str, object], make: Callable[[], FewRows | None]
     ) -> Shortcut | None:
-        """None if an edit to these attributes could go unseen."""
+        """A new shortcut, or None if an edit to these attributes could go unnoticed."""
         values = [(name, attributes.get(name)) for name in _WATCHED]
         arrays: list[Any] = [v for _, v in values if not isinstance(v, int | float | None)]
         if not all(map(_can_be_watched, arrays)):
             return None
-        # Before the map, so that an edit from another thread cannot fall between them unseen.
+        # The bytes are copied before the map is made, so that an edit which another thread makes
+        # in between is noticed by the next call.
         snapshots = [(array, array.shape, array.tobytes("A")) for array in arrays]
         return cls(make(), values, snapshots)
 
-    def is_current(self, attributes: Mapping[str, Any]) -> bool:
+    def is_current(self, attributes: Mapping[str, object]) -> bool:
         for name, value in self.values:
             if attributes.get(name) is not value:
                 return False
         for array, shape, snapshot in self.snapshots:
-            # startswith compares the bytes without a copy, but only those in row order.
+            # startswith compares the bytes without copying them, but needs a C-contiguous array.
             in_row_order = array if array.flags.c_contiguous else array.T
             if array.shape != shape or not snapshot.startswith(in_row_order):
                 return False

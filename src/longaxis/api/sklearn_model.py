@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from operator import methodcaller
-from typing import Any
 
 import numpy as np
 from sklearn import decomposition
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
@@ -28,7 +28,7 @@ def pipeline(edited: Edited, layout: Layout, whiten: bool, output: str) -> Pipel
     return Pipeline(steps)
 
 
-def _steps(edited: Edited, whiten: bool) -> list[tuple[str, Any]]:
+def _steps(edited: Edited, whiten: bool) -> list[tuple[str, BaseEstimator]]:
     map = edited.map
     needs_float64 = whiten and map.is_lossy(F32, map.column_deviations, whiten)
     dtype = F64 if needs_float64 else map.dtype
@@ -47,14 +47,14 @@ def _steps(edited: Edited, whiten: bool) -> list[tuple[str, Any]]:
             # A scaler works in the type of its input.
             steps.insert(0, ("float64", _to_float64(map.width)))
     if whiten and len(map.axes):
-        # scikit-learn's own whitening takes every deviation under ε for ε, whatever the units.
+        # A scaler whitens, since scikit-learn's PCA raises tiny deviations to ε in any units.
         deviations = np.where(map.counted, map.checked_deviations(), 1.0)
         pca.components_[~map.counted] = 0.0
         steps.append(("whiten", _scaler(None, rounded(deviations, dtype), len(map.axes))))
     return steps
 
 
-def _to_float64(width: int) -> Any:
+def _to_float64(width: int) -> FunctionTransformer:
     convert = methodcaller("astype", "float64")
     step = FunctionTransformer(
         convert, validate=True, accept_sparse=True, feature_names_out="one-to-one"
@@ -63,7 +63,7 @@ def _to_float64(width: int) -> Any:
     return step
 
 
-def _pca(axes: Host, mean: Host) -> Any:
+def _pca(axes: Host, mean: Host) -> decomposition.PCA:
     pca = decomposition.PCA(len(axes))
     pca.components_, pca.mean_ = axes, mean
     pca.n_components_, pca.n_features_in_ = axes.shape
@@ -71,20 +71,21 @@ def _pca(axes: Host, mean: Host) -> Any:
 
 
 @np.errstate(over="ignore")
-def _describe(pca: Any, edited: Edited) -> None:
-    """Give it the statistics that still hold."""
+def _describe(pca: decomposition.PCA, edited: Edited) -> None:
+    """Give scikit-learn's PCA those statistics of the fit that the edits have left true."""
     (map, model, changed), count = edited, len(edited.map.axes)
     if len(map.deviations) == count:
         pca.explained_variance_ = np.square(map.deviations).astype(map.dtype)
     if model is not None and not changed:
         pca.explained_variance_ratio_ = model.shares.astype(map.dtype)
-        pca.singular_values_ = model.report.singular_values.astype(map.dtype)
         pca.noise_variance_ = np.square(model.noise_deviation).astype(map.dtype)
-        pca.n_samples_ = model.totals.rows
+        if model.knows_rows:
+            pca.singular_values_ = model.report.singular_values.astype(map.dtype)
+            pca.n_samples_ = model.totals.rows
 
 
 @np.errstate(over="ignore")
-def _scaler(mean: Host | None, scale: Host | None, width: int) -> Any:
+def _scaler(mean: Host | None, scale: Host | None, width: int) -> StandardScaler:
     scaler = StandardScaler(with_mean=mean is not None, with_std=scale is not None)
     scaler.mean_, scaler.scale_, scaler.n_features_in_ = mean, scale, width
     scaler.var_ = None if scale is None else np.square(scale)

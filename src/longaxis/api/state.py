@@ -11,7 +11,7 @@ from longaxis.accuracy import count_for_share
 from longaxis.backends.libraries import HOST, Origin
 from longaxis.fit import fitting, streams
 from longaxis.fit.gaps.rows import distribution_of
-from longaxis.model.fitted import Fitted
+from longaxis.model.fitted import Fitted, Settings
 from longaxis.model.normal import Normal
 from longaxis.model.record import Model
 
@@ -20,7 +20,12 @@ from longaxis.model.record import Model
 class State:
     fitted: Fitted
     origin: Origin = HOST
-    """Where the attributes are handed out."""
+    """The library and the device of the arrays that the attributes return."""
+
+    @property
+    def settings(self) -> Settings:
+        """The parameters as they were at the fit."""
+        return self.fitted.settings
 
     @cached_property
     def model(self) -> Model:
@@ -40,11 +45,11 @@ class State:
         return (self.fitted.stream or self.model).totals.rows
 
     def known(self) -> Fitted:
-        """With the model, if it has been found."""
+        """The fit, including the model of a stream if that has been decomposed already."""
         return self.fitted._replace(model=vars(self).get("model", self.fitted.model))
 
     def without_rows(self) -> Fitted:
-        """For saving: with any rows that wait for a full block digested."""
+        """The fit as it is saved. Rows that a stream still holds are added to its digest first."""
         fitted = self.known()
         return fitted._replace(
             stream=fitted.stream and streams.flushed(fitted.stream, fitted.settings)
@@ -52,7 +57,7 @@ class State:
 
 
 def leading_count(model: Model, wanted: int | float) -> int:
-    """The components that a count, or a share of the variance, stands for."""
+    """How many components a count, or a share of the variance, stands for."""
     count = wanted
     if isinstance(count, float):
         count = count_for_share(model.shares.astype(model.map.dtype), count)

@@ -1,146 +1,29 @@
-"""The backend for any array-API library. It is the reference for the faster ones."""
+"""A backend, and the blocks into which it turns the rows of a table.
+
+A block is the matrix Y of some rows, centred and weighted, with all that a pass may ask of it.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from types import ModuleType
-from typing import Any, NamedTuple
+from copy import copy
+from typing import Any
 
 import numpy as np
 
-from longaxis.backends.blocks import Block, SparseBlock
+from longaxis.backends.arithmetic import Arithmetic
 from longaxis.backends.centring import Centring
-from longaxis.backends.libraries import is_linalg_error, to_host
-from longaxis.backends.stacks import Stack
-from longaxis.dtypes import F64, Array, DType, Host
-from longaxis.errors import DeviceError
-
-type RowSharer = Callable[[Callable[[slice], Any], int, float], None]
-"""Calls a function on spans that cover so many rows, which take so many flops in all."""
+from longaxis.backends.stack import Stack
+from longaxis.backends.team import Team
+from longaxis.dtypes import F64, Array, DType, Parts, stored_as
 
 
-def in_one_span(work: Callable[[slice], Any], rows: int, flops: float) -> None:
-    work(slice(0, rows))
+class Backend(Arithmetic):
+    """A device. One that has a faster way to read rows overrides these with blocks of its own."""
 
-
-class Rates(NamedTuple):
-    """Rough relative costs for planning, in units of one float64 flop of a large product.
-
-    They are constants, because a plan that used timings would not give the same bits twice. The
-    defaults were measured with NumPy and OpenBLAS on two Zen 5 cores.
-    """
-
-    read: float = 40.0
-    """Loading and centring one float64 entry."""
-    square: float = 1.0
-    """One flop of a Gram matrix in short running sums, counting half of the matrix."""
-    thin: float = 1.75
-    """One flop of a product with a few vectors."""
-    sparse: float = 13.0
-    """One flop of a sparse product."""
-    lanes: int = 8
-    """Sparse products are cheapest for a multiple of this many vectors."""
-    eigh: float = 8.0
-    """All eigenvectors of a symmetric matrix, per size² (size + 1000)."""
-    eigenvalues: float = 8.0
-    """The same for the eigenvalues alone."""
-    column: float = 0.0
-    """What each column of that matrix adds, on a device that must wait for the one before."""
-    purify: float = math.inf
-    """A `Backend.projector`, per size³."""
-    call: float = 3e7
-    """The fixed cost of one step of an iteration."""
-    float64: float = 1.0
-    """How many times its price a float64 pass costs, on a card with few units for that type."""
-
-
-class Integers(NamedTuple):
-    """A Gram pass in 16-bit integers, on a backend that has such products."""
-
-    price: float = 0.29
-    """Its time, relative to float64."""
-    fewest_columns: int = 48
-    """With fewer, the rounding takes the gain."""
-    scales_runs: bool = True
-    """Whether each short run of rows has units of its own, and not each block."""
-
-
-class Spectrum(NamedTuple):
-    """The eigenvalues of a symmetric matrix in falling order, and a way to their vectors."""
-
-    values: Host
-    leading: Callable[[int], Array]
-    """At least that many leading eigenvectors, as columns: all, if they came for free."""
-
-
-class Backend:
-    """Arithmetic on one device."""
-
-    slab_rows = 512
-    """The longest running sum. Rounding grows with its length, and the estimates assume this."""
-    rates = Rates()
-    on_host = has_integer_products = fills_gaps = False
-    kernels = "none"
-    """The CPU's compiled kernels that it runs."""
-    long_sum_price: float | None = None
-    """Of a float64 Gram pass without slabs, beside one with them, if its blocks offer that."""
-    integers = Integers()
-    sparse: Any = None
-    """The module with this device's sparse matrices, if it has one."""
-
-    def __init__(
-        self, xp: ModuleType, device: Any, name: str, *, trusts_float32: bool = True
-    ) -> None:
-        self.xp, self.device, self.name = xp, device, name
-        self.trusts_float32 = trusts_float32
-
-    # Moving and making arrays
-
-    def dtype(self, dtype: DType) -> Any:
-        return getattr(self.xp, dtype.name)
-
-    def asarray(self, array: Array, dtype: DType | None = None) -> Array:
-        """The array on this device, from the host or from this library."""
-        if isinstance(array, np.ndarray):
-            # A copy, because other libraries refuse read-only, reversed or big-endian memory.
-            array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
-        array = self.xp.asarray(array, device=self.device)
-        return array if dtype is None else self.astype(array, dtype)
-
-    def astype(self, array: Array, dtype: DType) -> Array:
-        return self.xp.astype(array, self.dtype(dtype), copy=False)
-
-    def to_host(self, array: Array) -> Host:
-        return to_host(array)
-
-    def gather(self, *arrays: Array) -> list[Host]:
-        """Several float64 arrays on the host, for one wait."""
-        return [self.to_host(array) for array in arrays]
-
-    def keep(self, array: Array) -> Any:
-        """As a NumPy or CuPy array that later calls may read, from any thread or stream."""
-        return self.to_host(array)
-
-    def empty(self, shape: tuple[int, ...], dtype: DType = F64) -> Array:
-        return self.xp.empty(shape, dtype=self.dtype(dtype), device=self.device)
-
-    def zeros(self, shape: tuple[int, ...]) -> Array:
-        return self.xp.zeros(shape, dtype=self.xp.float64, device=self.device)
-
-    def diagonal(self, matrix: Array) -> Host:
-        return self.to_host(self.xp.linalg.diagonal(matrix))
-
-    # Blocks of a table
-
-    def sharing(self, share_rows: RowSharer) -> Backend:
+    def sharing(self, team: Team) -> Backend:
         """A backend that may split its large products over a runner's workers."""
         return self
-
-    def operand(self, matrix: Array, dtype: DType) -> Array:
-        """A matrix in the form in which every block of a pass is best multiplied by it."""
-        return self.asarray(matrix, dtype)
 
     def fuses(self, dtype: Any, centring: Centring) -> bool:
         """Whether it multiplies raw blocks of this type where they lie, without a centred copy."""
@@ -149,21 +32,6 @@ class Backend:
     def fuses_sparse(self, entry: DType, index: DType) -> bool:
         """The same for sparse blocks that need no centring, with these entries and indices."""
         return False
-
-    def wants_workers(self, vectors: int, *, factorises: bool) -> bool:
-        """Whether its work on one block leaves the other cores idle."""
-        return False
-
-    def sparse_gram_cost(self, indices: Array, starts: Host, width: int) -> float:
-        """For these CSR rows. Infinite where sparse times sparse can be silently wrong: CuPy."""
-        return math.inf
-
-    def csr(self, parts: tuple[Array, Array, Array], shape: tuple[int, int]) -> Any:
-        """From entries, indices and pointers in canonical form. The last two have one type."""
-        return self.sparse.csr_array(parts, shape=shape)
-
-    def densify(self, matrix: Any) -> Array:
-        return matrix.toarray()
 
     def block(self, raw: Array, centring: Centring, dtype: DType) -> Block:
         return Block(self, *centring.apply(self, raw, dtype))
@@ -174,142 +42,192 @@ class Backend:
     def stack(self, matrices: Array) -> Stack:
         return Stack(self, matrices)
 
-    # Products
 
-    def matmul(self, a: Array, b: Array) -> Array:
-        return self.xp.matmul(a, b)
+class Block:
+    """A dense block, centred before anything else. A backend may override any step to fuse it."""
 
-    def cross(self, a: Array, b: Array, longest: int | None = None) -> Array:
-        """aᵀb, as float64 sums of short running sums: of at most `longest` terms, if given."""
-        return self._by_slabs(a, b, min(self.slab_rows, longest or self.slab_rows))
+    def __init__(
+        self,
+        backend: Backend,
+        array: Any,
+        roots: Array | None = None,
+        column_roots: Array | None = None,
+    ) -> None:
+        self.backend, self.array, self._column_roots = backend, array, column_roots
+        self.roots = roots
+        """The roots of the row weights, which the entries already carry."""
 
-    def _by_slabs(self, a: Array, b: Array, slab: int) -> Array:
-        xp, (rows, width) = self.xp, a.shape
-        # The stack of the slabs' products stays smaller than the operands.
-        stride = slab * max(1, rows // max(1, 2 * min(width, b.shape[1])))
-        whole = rows - rows % slab
-        runs = [(i, min(i + stride, whole), slab) for i in range(0, whole, stride)]
-        if whole < rows:
-            runs.append((whole, rows, rows - whole))
-        total = None
-        for start, stop, length in runs:
-            slabs = (stop - start) // length
-            left = xp.reshape(a[start:stop, :], (slabs, length, width))
-            right = left if a is b else xp.reshape(b[start:stop, :], (slabs, length, b.shape[1]))
-            part = self._stack_sum(xp.matmul(xp.matrix_transpose(left), right))
-            if total is None:
-                total = part
-            else:
-                total += part
-        return self.zeros((width, b.shape[1])) if total is None else total
+    def transposed(self) -> Block:
+        return type(self)(self.backend, self.array.T, self._column_roots, self.roots)
 
-    def _stack_sum(self, stack: Array) -> Array:
-        return self.xp.sum(stack, axis=0, dtype=self.xp.float64)
+    def dense(self) -> Array:
+        return self.array
 
-    def subtract_outer(self, matrix: Array, column: Array, row: Array) -> Array:
-        """matrix − column rowᵀ, in the matrix's own memory."""
-        matrix -= column[:, None] * row
-        return matrix
+    def unfused(self, backend: Backend) -> Block:
+        """As a plain block of that backend, which needs no memory to copy an operand."""
+        return self
 
-    def row_squares(self, matrix: Array) -> Array:
-        return self.xp.sum(matrix * matrix, axis=1)
+    def stack(self, shape: tuple[int, int]) -> Stack:
+        """Each row as a matrix of this shape."""
+        return self.backend.stack(self.backend.xp.reshape(self.dense(), (-1, *shape)))
 
-    # Factorisations of small float64 matrices
+    def mapped(self, function: Callable[[Any], Array]) -> Block:
+        """With a function that keeps 0 at 0 applied to each entry."""
+        return Block(self.backend, self.backend.xp.astype(function(self.array), self.array.dtype))
 
-    def factoriser(self, matrix: Array) -> tuple[Backend, Array]:
-        """The backend that should factorise this matrix, and the matrix on its device."""
-        return self, matrix
+    def sums(self) -> Array:
+        """The weighted column sums."""
+        return self.backend.cross(self.row_roots()[:, None], self.array)[0, :]
 
-    def spectrum(self, matrix: Array, count: int | None = None) -> Spectrum:
-        """`count` is about how many vectors will be asked for, or None for all."""
-        with self.checking():
-            values, vectors = self.xp.linalg.eigh(self._finite(matrix))
-        vectors = self._finite(self.xp.flip(vectors, axis=1))
-        return Spectrum(self.to_host(self._finite(values))[::-1], lambda _: vectors)
+    def moments(self) -> Parts:
+        """The weighted column sums, and the column sums of squares."""
+        return self.sums(), self.mapped(self.backend.xp.square).sums()
 
-    def projector(self, matrix: Array, rank: int, slack: int) -> Array | None:
-        """A matrix with the eigenvectors of this one, which must be positive semi-definite.
+    def gram(self, *, sums: bool) -> Parts:
+        """YᵀY, and if asked the column sums."""
+        return (self._square(), self.sums()) if sums else (self._square(),)
 
-        Its eigenvalues are near 1 for the first `rank` − `slack` of them, and near 0 past
-        `rank` + `slack`. None if ties prevent that, or if this backend has no fast way to it.
-        """
+    def exact_gram(self, *, sums: bool) -> Parts:
+        """The same without rounding, for float32 entries that are whole and at most 255 in size."""
+        # 256 such products stay under 2²⁴.
+        square = self.backend.cross(self.array, self.array, 256)
+        return (square, self.sums()) if sums else (square,)
+
+    def integer_gram(self) -> Parts:
+        """YᵀY from 16-bit integers, then the columns' sums, sums of squares and peaks."""
+        raise NotImplementedError("This needs a backend with `has_integer_products`.")
+
+    def long_gram(self, longest: int, *, sums: bool) -> Parts:
+        """As `gram`, in float64 running sums of up to this many terms."""
+        raise NotImplementedError("This needs a backend with a `long_sum_price`.")
+
+    def filled(self, precision: Array, *, doubt: bool) -> Parts:
+        """The fields of `completion.by_precision`, from a kernel."""
+        raise NotImplementedError("This needs a backend with `fills_gaps`.")
+
+    def times(self, basis: Array, offset: Array | None = None) -> Block:
+        """Z = Y · basis − roots · offset, where the offset is the part of the mean still in Y."""
+        projected = self._times(basis)
+        if offset is not None:
+            projected -= offset if self.roots is None else self.roots[:, None] * offset
+        return Block(self.backend, projected, self.roots)
+
+    def product(self, basis: Array, offset: Array | None = None) -> Parts:
+        """YᵀZ and ZᵀZ for the Z of `times`, and with an offset the column sums of Z."""
+        projected = self.times(basis, offset)
+        return self.cross(projected.dense()), *projected.gram(sums=offset is not None)
+
+    def cross(self, matrix: Array) -> Array:
+        return self.backend.cross(self.array, matrix)
+
+    def affine(self, matrix: Array, bias: Array | None, out: Array) -> float | None:
+        """out = Y · matrix − bias. A fused block also gives the sum of `out`, which comes free."""
+        product = self._times(matrix)
+        if bias is not None:
+            product -= bias
+        out[...] = self.backend.xp.astype(product, out.dtype, copy=False)
         return None
 
-    def eigh(self, matrix: Array) -> tuple[Host, Array]:
-        values, leading = self.spectrum(matrix)
-        return values, leading(len(values))
+    def residuals(self, scores: Array, axes: Array, offset: Array) -> Array:
+        """Each row's squared distance from roots · offset + scores · axes."""
+        difference = self.backend.matmul(scores, axes)
+        difference += offset if self.roots is None else self.roots[:, None] * offset
+        difference -= self.dense()
+        return self.backend.row_squares(difference)
 
-    def svd(self, matrix: Array) -> tuple[Array, Host, Array]:
-        """The thin SVD as U, σ and V, with σ on the host."""
-        with self.checking():
-            left, values, right = self.xp.linalg.svd(self._finite(matrix), full_matrices=False)
-        return self._finite(left), self.to_host(self._finite(values)), self._finite(right.T)
+    def row_roots(self) -> Any:
+        if self.roots is not None:
+            return self.roots
+        array, backend = self.array, self.backend
+        return backend.xp.ones(array.shape[0], dtype=array.dtype, device=backend.device)
 
-    def singular_values(self, matrix: Array) -> Host:
-        return self.svd(matrix)[1]
+    def _times(self, matrix: Array) -> Array:
+        return self.backend.matmul(self.array, matrix)
 
-    def triangle(self, matrix: Array) -> Array:
-        """The R of a Householder QR. It runs once per block, so its caller checks the result."""
-        return self.triangles(matrix)
+    def _square(self) -> Array:
+        return self.backend.cross(self.array, self.array)
 
-    def triangles(self, matrix: Array) -> Array:
-        """The same for a matrix with any leading axes."""
-        xp, leading, width = self.xp, matrix.shape[:-2], matrix.shape[-1]
-        # On repeated rows, the rounding of a reflection grows in proportion to its length.
-        slab = max(256, min(4 * width, 1024), 2 * width + 2)
-        if slab > 256 and matrix.shape[-2] > 1:
-            matrix = self._stirred(matrix)
-        while (rows := matrix.shape[-2]) > 3 * slab // 2:
-            slabs = -(-rows // slab)
-            whole = rows // slabs * slabs
-            stack = xp.reshape(matrix[..., :whole, :], (*leading, slabs, rows // slabs, width))
-            factors = xp.reshape(self._r_factor(stack), (*leading, -1, width))
-            rest = [matrix[..., whole:, :]] * (whole < rows)
-            matrix = xp.concat([factors, *rest], axis=-2) if rest else factors
-        return self._r_factor(matrix)
 
-    def _stirred(self, matrix: Array) -> Array:
-        """With each pair of rows turned by its own angle: the same R, but no repeated rows."""
-        half, is_odd = divmod(matrix.shape[-2], 2)
-        angles = np.arange(half, dtype=F64)[:, None]
-        cos, sin = self.asarray(np.cos(angles)), self.asarray(np.sin(angles))
-        upper, lower = matrix[..., :half, :], matrix[..., half : 2 * half, :]
-        turned = [upper * cos + lower * sin, lower * cos - upper * sin]
-        return self.xp.concat(turned + [matrix[..., -1:, :]] * is_odd, axis=-2)
+class SparseBlock(Block):
+    """A SciPy or CuPy matrix in CSR or CSC form."""
 
-    def _r_factor(self, matrices: Array) -> Array:
-        return self.xp.linalg.qr(matrices)[1]
+    @classmethod
+    def of(cls, backend: Backend, raw: Any, centring: Centring, dtype: DType) -> SparseBlock:
+        """Centred, which fills only the shifted columns."""
+        shift, _, down, up, roots, _ = centring
+        exact = dtype if down is None and stored_as(raw.dtype).fits_float32 else F64
+        block = _with_entries(raw, backend.astype(raw.data, exact))
+        if down is not None:
+            block = _scaled(block, backend.asarray(down), axis=1)
+        if shift is not None:
+            row = backend.asarray(shift if down is None else shift * down, exact)
+            block = block - _repeated(backend, row, block.shape[0])
+        if up is not None:
+            block = _scaled(block, backend.asarray(up, dtype), axis=1)
+        on_device = None if roots is None else backend.asarray(roots[:], dtype)
+        if on_device is not None:
+            block = _scaled(block, on_device, axis=0)
+        return cls(backend, _with_entries(block, backend.astype(block.data, dtype)), on_device)
 
-    def cholesky(self, matrix: Array) -> Array | None:
-        """Upper R with RᵀR = matrix, or None if the matrix is not positive definite."""
-        try:
-            with self.checking():
-                lower = self.xp.linalg.cholesky(self._finite(matrix))
-        except Exception as error:
-            if is_linalg_error(error):
-                return None
-            raise
-        return lower.T if bool(self.xp.all(self.xp.isfinite(lower))) else None
+    def dense(self) -> Array:
+        return self.backend.densify(self.array)
 
-    def inverse_factors(self, matrices: Any) -> tuple[Any, Any]:
-        """For a stack of positive definite L Lᵀ, each L⁻¹ and each log det L Lᵀ."""
-        xp = self.xp
-        with self.checking():
-            lower = xp.linalg.cholesky(matrices)
-        return self._inverse_of_lower(lower), 2 * xp.sum(xp.log(xp.linalg.diagonal(lower)), axis=1)
+    def mapped(self, function: Callable[[Any], Array]) -> Block:
+        entries = self.backend.astype(function(self.array.data), self.array.dtype)
+        return type(self)(self.backend, _with_entries(self.array, entries))
 
-    def _inverse_of_lower(self, triangles: Any) -> Array:
-        return self.xp.linalg.inv(triangles)
+    def sums(self) -> Array:
+        backend, array, rows = self.backend, self.array, self.array.shape[0]
+        if not backend.on_host:
+            return array.T @ self.row_roots()
+        # By slabs, since in one long sum of equal values every addition rounds the same way.
+        edges = np.append(np.arange(0, rows, backend.slab_rows), rows).astype(array.indptr.dtype)
+        parts = (self.row_roots(), np.arange(rows, dtype=edges.dtype), edges)
+        slabs = backend.sparse.csr_array(parts, shape=(len(edges) - 1, rows))
+        return (slabs @ array).T @ np.ones(len(edges) - 1)
 
-    def checking(self) -> AbstractContextManager[Any]:
-        """A context in which a factorisation that fails raises an error."""
-        return nullcontext()
+    def cross(self, matrix: Array) -> Array:
+        return self.array.T @ matrix
 
-    def _finite(self, array: Array) -> Array:
-        """Accelerator solvers can report success on, or with, numbers that are not finite."""
-        if not bool(self.xp.all(self.xp.isfinite(array))):
-            raise DeviceError(
-                f"A factorisation on {self.name} met or gave values that are not finite. "
-                "Try device='cpu', and please report this."
-            )
-        return array
+    def residuals(self, scores: Array, axes: Array, offset: Array) -> Array:
+        # From squares, since the reconstruction would be dense. Axes that were rounded to
+        # float32 are not orthonormal enough for plain Pythagoras.
+        xp, row_squares = self.backend.xp, self.backend.row_squares
+        squares = _with_entries(self.array, xp.square(self.array.data)) @ xp.ones_like(offset)
+        lengths = squares - 2 * (self.array @ offset) + offset @ offset
+        rebuilt = xp.sum(scores @ (axes @ axes.T) * scores, axis=1)
+        return xp.maximum(lengths - row_squares(scores) * 2 + rebuilt, 0.0)
+
+    def _times(self, matrix: Array) -> Array:
+        return self.array @ matrix
+
+    def _square(self) -> Array:
+        return (self.array.T @ self.array).toarray()
+
+
+def _with_entries(matrix: Any, entries: Array) -> Any:
+    if entries is matrix.data:
+        return matrix
+    # Not by the constructor, whose checks make a card wait.
+    changed = copy(matrix)
+    changed.data = entries
+    return changed
+
+
+def _scaled(matrix: Any, factors: Array, axis: int) -> Any:
+    """With each row (axis 0) or each column (axis 1) multiplied by its factor."""
+    compressed = matrix if matrix.format == "csr" else matrix.T
+    by_line = (axis == 0) == (matrix.format == "csr")
+    places = compressed.tocoo(copy=False).row if by_line else matrix.indices
+    return _with_entries(matrix, matrix.data * factors[places])
+
+
+def _repeated(backend: Backend, row: Array, count: int) -> Any:
+    """A sparse matrix of `count` such rows."""
+    xp = backend.xp
+    filled = xp.nonzero(row)[0]
+    index_type = xp.int32 if max(count * filled.shape[0], count, *row.shape) < 2**31 else xp.int64
+    indices = xp.tile(filled, (count,)).astype(index_type)
+    starts = (xp.arange(count + 1) * filled.shape[0]).astype(index_type)
+    parts = (xp.tile(row[filled], (count,)), indices, starts)
+    return backend.sparse.csr_array(parts, shape=(count, row.shape[0]))

@@ -7,20 +7,18 @@ The shift need only be near the mean. What it leaves is corrected on the small s
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from longaxis.backends.arithmetic import Arithmetic
 from longaxis.dtypes import EXACT_INTEGERS, F32, F64, Array, DType, Host, Stored, stored_as
-
-if TYPE_CHECKING:
-    from longaxis.backends.base import Backend
 
 _LARGEST32 = float(np.finfo(F32).max)
 _LOW_BITS = 2**11 - 1
 
 
-class Sliceable(Protocol):
+class RowVector(Protocol):
     """A vector, or something that computes a span of one when it is asked for."""
 
     def __getitem__(self, span: slice, /) -> Host: ...
@@ -35,7 +33,7 @@ class Centring(NamedTuple):
     down: Host | None = None
     """Powers of two for columns so large that even the subtraction could overflow."""
     up: Host | None = None
-    roots: Sliceable | None = None
+    roots: RowVector | None = None
     """The square roots of the row weights."""
     first: int = 0
     """For a part of a table, the place of its first row or column."""
@@ -76,7 +74,7 @@ class Centring(NamedTuple):
             return self
         return self._replace(up=factors if self.up is None else self.up * factors)
 
-    def apply(self, backend: Backend, raw: Array, dtype: DType) -> tuple[Array, Array | None]:
+    def apply(self, backend: Arithmetic, raw: Array, dtype: DType) -> tuple[Array, Array | None]:
         """Y as `dtype`, which may be `raw` itself, and the roots on the backend's device."""
         if self.fine is not None or self.down is not None:
             block = backend.astype(self._centre_with_care(backend, raw), dtype)
@@ -93,7 +91,7 @@ class Centring(NamedTuple):
         roots = backend.asarray(self.roots[:], dtype)
         return block * roots[:, None], roots
 
-    def _centre_with_care(self, backend: Backend, raw: Any) -> Array:
+    def _centre_with_care(self, backend: Arithmetic, raw: Any) -> Array:
         """For values with more digits, or a wider range, than a float64 subtraction can take."""
         xp = backend.xp
         down = 1.0 if self.down is None else backend.asarray(self.down)

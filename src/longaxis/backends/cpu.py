@@ -9,12 +9,15 @@ import numpy as np
 import scipy.sparse
 from scipy.linalg.lapack import dpotrf
 
-from longaxis.backends.base import Backend, Spectrum
+from longaxis.backends.arithmetic import Spectrum
+from longaxis.backends.base import Backend
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F64, Array, DType, Host
 
 _SPARSE_PAIR = 156.0
 """SciPy's cost for one pair of entries in a row of a sparse Gram matrix."""
+_LARGEST_UNDIVIDED, _CLOSE_VALUES = 25, 1e-12
+"""LAPACK's SVD may merge values only past this size, and only if they are this close, over σ₁."""
 _THIN = 128
 """BLAS cuts the sums of a product with more rows and columns than this into short runs itself."""
 
@@ -75,6 +78,14 @@ class NumpyBackend(Backend):
         # A copy, because BLAS cannot read reversed columns.
         falling = vectors[:, ::-1].copy()
         return Spectrum(values[::-1], lambda _: falling)
+
+    def svd(self, matrix: Array) -> tuple[Array, Host, Array]:
+        left, values, right = super().svd(matrix)
+        # LAPACK's fast method merges values that are close together, and errs by up to 64 ε σ₁
+        # on them. Asked for the values alone, it uses another method.
+        gaps = values - np.append(values[1:], 0.0)
+        is_merged = len(values) > _LARGEST_UNDIVIDED and gaps.min() < _CLOSE_VALUES * values[0]
+        return left, self.singular_values(matrix) if is_merged else values, right
 
     def singular_values(self, matrix: Any) -> Host:
         return np.linalg.svd(matrix, compute_uv=False)

@@ -13,25 +13,26 @@ from typing import Any
 
 import numpy as np
 
-from longaxis.backends.base import Backend, Rates, RowSharer, Spectrum, in_one_span
-from longaxis.backends.blocks import Block, SparseBlock
+from longaxis.backends.arithmetic import Rates, Spectrum
+from longaxis.backends.base import Backend, Block, SparseBlock
 from longaxis.backends.centring import Centring
 from longaxis.backends.compiled import (
     eigen,
-    gaps,
+    filling,
     gram,
     integer_gram,
+    jacobi,
     qr,
-    sparse,
     sparse_gram,
-    stacks,
+    sparse_thin,
     thin,
 )
 from longaxis.backends.compiled.cholesky import cholesky
 from longaxis.backends.compiled.library import TARGET
 from longaxis.backends.compiled.source import Rows, is_readable
 from longaxis.backends.cpu import NumpyBackend
-from longaxis.backends.stacks import Spectra, Stack
+from longaxis.backends.stack import Spectra, Stack
+from longaxis.backends.team import ALONE, Team
 from longaxis.dtypes import F64, Array, DType, Host, Parts
 
 _UNTHREADED = 2**18
@@ -43,7 +44,7 @@ _WIDEST_IN_LANES = 32
 _WORTH_A_CALL = 4096
 """The entries from which a matrix of a stack repays a call from Python."""
 _UNTHREADED_CHOLESKY, _LARGEST_CHOLESKY = 32, 800
-_SMALLEST_SPECTRUM = 17
+_SMALLEST_SPECTRUM = 33
 """Under this size, one call to LAPACK is faster than the several that the kernels take."""
 _LARGEST_FULL_SPECTRUM = 900
 """Past this size, LAPACK on all cores is faster when most of the eigenvectors are wanted."""
@@ -57,12 +58,12 @@ class CompiledBackend(NumpyBackend):
     fills_gaps = True
     kernels = TARGET.name
 
-    def __init__(self, share_rows: RowSharer = in_one_span) -> None:
+    def __init__(self, team: Team = ALONE) -> None:
         super().__init__()
-        self._share_rows = share_rows
+        self._team = team
 
-    def sharing(self, share_rows: RowSharer) -> Backend:
-        return CompiledBackend(share_rows)
+    def sharing(self, team: Team) -> Backend:
+        return CompiledBackend(team)
 
     def operand(self, matrix: Any, dtype: DType) -> Array:
         """Aligned, which spares the sparse kernels a copy for each block."""
@@ -77,7 +78,7 @@ class CompiledBackend(NumpyBackend):
         return is_readable(dtype) and centring.fine is None and centring.down is None
 
     def fuses_sparse(self, entry: DType, index: DType) -> bool:
-        return sparse.is_readable(entry, index)
+        return sparse_thin.is_readable(entry, index)
 
     def wants_workers(self, vectors: int, *, factorises: bool) -> bool:
         return not factorises or vectors <= _WIDEST_QR
@@ -93,7 +94,7 @@ class CompiledBackend(NumpyBackend):
         return FusedBlock(self, rows, dtype, roots, centring.first)
 
     def sparse_block(self, raw: Any, centring: Centring, dtype: DType) -> Block:
-        if centring.is_plain and sparse.is_readable(raw.dtype, raw.indices.dtype):
+        if centring.is_plain and sparse_thin.is_readable(raw.dtype, raw.indices.dtype):
             return FusedSparseBlock(self, raw)
         return FusedSparseBlock.of(self, raw, centring, F64)
 
@@ -101,7 +102,7 @@ class CompiledBackend(NumpyBackend):
         return FusedStack(self, matrices)
 
     def sparse_gram_cost(self, indices: Any, starts: Host, width: int) -> float:
-        rows = sparse.SparseRows(indices, indices, starts, width)
+        rows = sparse_thin.SparseRows(indices, indices, starts, width)
         return _FLOPS_PER_NANOSECOND * sparse_gram.gram_nanoseconds(rows)
 
     def matmul(self, a: Any, b: Any) -> Array:
@@ -109,8 +110,15 @@ class CompiledBackend(NumpyBackend):
             return a @ b
         out = self.empty((a.shape[0], b.shape[1]), a.dtype)
         packed, flops = thin.pack_matrix(b), a.size * a.itemsize * (b.shape[1] + 8) / 4
-        self._share_rows(lambda s: thin.affine(Rows(a[s]), packed, None, out[s]), len(a), flops)
+        self._team.share_rows(
+            lambda s: thin.affine(Rows(a[s]), packed, None, out[s]), len(a), flops
+        )
         return out
+
+    def combine_rows(self, weights: Any, matrix: Any) -> Array:
+        return (
+            weights @ matrix if matrix.size < _UNTHREADED else np.einsum("j,jk->k", weights, matrix)
+        )
 
     def subtract_outer(self, matrix: Any, column: Any, row: Any) -> Array:
         if matrix.size < 2**10 or matrix.dtype != F64 or 8 not in matrix.strides:
@@ -130,8 +138,8 @@ class CompiledBackend(NumpyBackend):
         is_most = count is None or 2 * count > size
         if size < _SMALLEST_SPECTRUM or (size > _LARGEST_FULL_SPECTRUM and is_most):
             return super().spectrum(matrix)
-        reduced = eigen.reduce(matrix, self._share_rows)
-        return Spectrum(reduced.values, partial(eigen.vectors, reduced, share=self._share_rows))
+        reduced = eigen.reduce(matrix, self._team)
+        return Spectrum(reduced.values, partial(eigen.vectors, reduced, team=self._team))
 
     def cholesky(self, matrix: Any) -> Host | None:
         is_own = _UNTHREADED_CHOLESKY < len(matrix) <= _LARGEST_CHOLESKY
@@ -147,7 +155,7 @@ class CompiledBackend(NumpyBackend):
 
 
 class FusedBlock(Block):
-    """Raw rows, with what is still to be done to them."""
+    """Rows as they are stored. The kernels shift and scale them as they multiply."""
 
     def __init__(
         self, backend: Backend, rows: Rows, dtype: DType, roots: Any = None, first: int = 0
@@ -195,7 +203,7 @@ class FusedBlock(Block):
         return integer_gram.integer_gram(self.rows, self._weights, self.first)
 
     def filled(self, precision: Any, *, doubt: bool) -> Parts:
-        return gaps.fill(self.rows, precision, doubt=doubt)
+        return filling.fill(self.rows, precision, doubt=doubt)
 
     def times(self, basis: Any, offset: Any = None) -> Block:
         out = self.backend.empty((len(self.rows.raw), basis.shape[1]), basis.dtype)
@@ -228,7 +236,7 @@ class FusedSparseBlock(SparseBlock):
 
     def moments(self) -> Parts:
         weights: Any = self.roots
-        return sparse.moments(self._lines, weights, axis=int(self.array.format == "csc"))
+        return sparse_thin.moments(self._lines, weights, axis=int(self.array.format == "csc"))
 
     def gram(self, *, sums: bool) -> Parts:
         weights: Any = self.roots
@@ -240,10 +248,10 @@ class FusedSparseBlock(SparseBlock):
 
     def product(self, basis: Any, offset: Any = None) -> Parts:
         weights: Any = self.roots
-        return sparse.product(self._lines, basis, offset, weights)[: 2 + (offset is not None)]
+        return sparse_thin.product(self._lines, basis, offset, weights)[: 2 + (offset is not None)]
 
     def affine(self, matrix: Any, bias: Any, out: Any) -> None:
-        sparse.affine(self._lines, matrix, bias, out)
+        sparse_thin.affine(self._lines, matrix, bias, out)
 
     def mapped(self, function: Callable[[Any], Array]) -> Block:
         return SparseBlock(self.backend, self.array.astype(F64, copy=False)).mapped(function)
@@ -253,18 +261,18 @@ class FusedSparseBlock(SparseBlock):
         return floats.residuals(scores, axes, offset)
 
     @property
-    def _lines(self) -> sparse.SparseRows:
+    def _lines(self) -> sparse_thin.SparseRows:
         """The rows, or for CSC the columns as rows."""
         array = self.array
         width = array.shape[array.format == "csr"]
-        return sparse.SparseRows(array.data, array.indices, array.indptr, width)
+        return sparse_thin.SparseRows(array.data, array.indices, array.indptr, width)
 
 
 class FusedStack(Stack):
     def spectra(self, center: bool, count: int) -> Spectra:
         if self.array.shape[2] > _WIDEST_IN_LANES:
             return super().spectra(center, count)
-        return Spectra(*stacks.spectra(self.array, center))
+        return Spectra(*jacobi.spectra(self.array, center))
 
     def product(self, a: Any, b: Any) -> Any:
         if math.prod(a.shape[1:]) * b.shape[2] <= _UNTHREADED:

@@ -6,6 +6,7 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
+from types import ModuleType
 from typing import Any
 
 import array_api_compat as compat
@@ -17,6 +18,7 @@ from longaxis.errors import DeviceError
 
 
 def to_host(array: Any) -> Host:
+    """An array of any library and device as a NumPy array, which may share its memory."""
     if isinstance(array, np.ndarray):
         return array
     if compat.is_cupy_array(array):
@@ -41,7 +43,8 @@ def to_host(array: Any) -> Host:
 def lies_on(array: Any, card: Any) -> bool:
     """Whether this is a CuPy array on that card.
 
-    Any other goes through the host: CuPy's copy between cards does not wait for the source's work.
+    Callers move any other array through the host, because CuPy's copy from card to card does not
+    wait until the source has been computed.
     """
     return bool(compat.is_cupy_array(array) and array.device.id == card.id)
 
@@ -58,17 +61,17 @@ def cuda_index(device: Any) -> int | None:
     return None
 
 
-def is_cpu(device: Any) -> bool:
+def is_cpu(device: object) -> bool:
     return "cpu" in (getattr(device, "type", None), getattr(device, "platform", None))
 
 
 def is_linalg_error(error: Exception) -> bool:
-    """Each library has its own, and they share no base."""
+    """It goes by name, because each library has its own LinAlgError and they share no base."""
     return type(error).__name__.endswith("LinAlgError")
 
 
-def on_device_of(array: Any) -> AbstractContextManager[Any]:
-    """CuPy computes on the current card, wherever the array lies."""
+def on_device_of(array: Any) -> AbstractContextManager[object]:
+    """Makes the array's card the current one, since CuPy always computes on the current card."""
     return array.device if compat.is_cupy_array(array) else nullcontext()
 
 
@@ -80,7 +83,7 @@ def has_cupy() -> bool:
 class Origin:
     """The library and the device in which the caller gets results."""
 
-    xp: Any = np
+    xp: ModuleType = np
     device: Any = "cpu"
 
     @property
@@ -88,12 +91,13 @@ class Origin:
         return self.xp is np or is_cpu(self.device)
 
     def export(self, array: Any) -> Any:
+        """The array in this library and on this device."""
         xp = self.xp
         if xp is np:
             return to_host(array)
         torch = sys.modules.get("torch")
         if torch and compat.is_torch_namespace(xp) and torch.is_inference_mode_enabled():
-            # An attribute outlives that mode, and autograd refuses tensors that were made in it.
+            # A model may keep this tensor, and autograd refuses those made in inference mode.
             with torch.inference_mode(False):
                 return self.export(array)
         if compat.is_cupy_namespace(xp):
@@ -104,6 +108,7 @@ class Origin:
                 return xp.from_dlpack(array)
         if compat.array_namespace(array) is xp:
             return compat.to_device(array, self.device)
+        # Other libraries refuse memory that is read-only, scattered or reversed.
         host = np.require(to_host(array), requirements="W")
         if (
             not (host.flags.c_contiguous or host.flags.f_contiguous)
@@ -119,9 +124,10 @@ HOST = Origin()
 
 
 def adopt(array: Any) -> tuple[Array, Origin]:
-    """A view of an array-API array in NumPy or CuPy, whose passes are tuned, where one exists.
+    """The array to compute with, and where the results must go back to.
 
-    Neither has a bfloat16 of its own, so that type is viewed as its 16 bits.
+    Where it can, it views the same memory as a NumPy or CuPy array, because the backends for those
+    are the fastest. Neither library has a bfloat16, so that type is viewed as 16-bit integers.
     """
     if is_traced(array):
         raise TypeError(

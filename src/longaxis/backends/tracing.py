@@ -1,6 +1,8 @@
-"""An affine map in PyTorch's or JAX's own operations, for arrays that a pass cannot read.
+"""Applying a model with PyTorch's or JAX's own operations, to arrays whose values cannot be read.
 
-Under jit, export, vmap or grad, an array is a stand-in that records what is done to it.
+Under jit, export, vmap or grad, those libraries trace a function: they call it with a stand-in
+array that records what is done to it. `torch_graphs` is imported only where a tensor has been
+seen, because PyTorch is optional and slow to import.
 """
 
 from __future__ import annotations
@@ -8,38 +10,21 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import array_api_compat as compat
 import numpy as np
 
-from longaxis.dtypes import DType, Host, stored_as
+from longaxis.backends.affine_steps import MakeAffineSteps
+from longaxis.dtypes import Host, stored_as
+
+if TYPE_CHECKING:
+    import jax
+    import torch
 
 
-class Steps(NamedTuple):
-    """((x − shift) − low) · matrix + bias, multiplied in the matrix's type."""
-
-    matrix: Host
-    dtype: DType
-    """Of the results."""
-    shift: Host | None = None
-    """In float64, with `low` for the digits that even this type lacks."""
-    low: Host | None = None
-    bias: Host | None = None
-
-    def shifts(self, operand: DType) -> list[Host]:
-        """Two vectors of that type, so that a mean far from 0 costs no digits."""
-        if self.shift is None or self.low is None:
-            return []
-        high = self.shift.astype(operand)
-        return [high, ((self.shift - high) + self.low).astype(operand)]
-
-
-type MakeSteps = Callable[[DType, int], Steps]
-"""From the type of results that the input asks for, and the length of its last axis."""
-
-
-def is_traced(array: Any) -> bool:
+def is_traced(array: object) -> bool:
+    """Whether the array is such a stand-in."""
     if compat.is_torch_array(array):
         from longaxis.backends import torch_graphs
 
@@ -48,20 +33,21 @@ def is_traced(array: Any) -> bool:
     return jax is not None and isinstance(array, jax.core.Tracer)
 
 
-def uncompiled(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Keeps torch.compile out of a method, whose model it would take for a constant."""
+def uncompiled[**P, R](method: Callable[P, R]) -> Callable[P, R]:
+    """Keep torch.compile out of a method. It would freeze the model, and miss a later refit."""
 
     @wraps(method)
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
         compiler = sys.modules.get("torch.compiler")
         if compiler is not None and compiler.is_dynamo_compiling():
-            return compiler.disable(method)(*arguments)
-        return method(*arguments)
+            return compiler.disable(method)(*arguments, **keywords)
+        return method(*arguments, **keywords)
 
     return call
 
 
-def wants_gradient(array: Any) -> bool:
+def wants_gradient(array: object) -> bool:
+    """Whether PyTorch expects to differentiate whatever is computed from this array."""
     return (
         compat.is_torch_array(array)
         and array.requires_grad
@@ -69,8 +55,8 @@ def wants_gradient(array: Any) -> bool:
     )
 
 
-def record(array: Any, make: MakeSteps) -> Any:
-    """The map of a traced array. The model goes into the trace as constants."""
+def record(array: torch.Tensor | jax.Array, make: MakeAffineSteps) -> torch.Tensor | jax.Array:
+    """Apply the steps to a traced array. The model's arrays become constants of the trace."""
     if not array.ndim:
         raise ValueError("Expected an array whose last axis holds the columns, got a single value.")
     if compat.is_torch_array(array):
@@ -91,8 +77,8 @@ def record(array: Any, make: MakeSteps) -> Any:
     return rows.astype(jax.dtypes.canonicalize_dtype(steps.dtype))
 
 
-def with_gradient(array: Any, result: Any, matrix: Host) -> Any:
-    """`result`, which a pass computed from a tensor, joined to that tensor's graph."""
+def with_gradient(array: torch.Tensor, result: torch.Tensor, matrix: Host) -> torch.Tensor:
+    """Let gradients flow back from `result`, which is `array` · `matrix` plus a constant."""
     from longaxis.backends import torch_graphs
 
     return torch_graphs.Computed.apply(array, [result], matrix)

@@ -1,4 +1,4 @@
-"""From a matrix to a model."""
+"""Runs a fit: sets its goal, plans the solvers, tries them in turn, and builds the model."""
 
 from __future__ import annotations
 
@@ -27,9 +27,11 @@ from longaxis.tables.layout import Layout
 from longaxis.tables.table import Table
 
 _SCORE_SLACK = 2.0
-"""A relative error δ in the noise moves the `score` of wide data by (d − n) δ / 2, of which 0.04 is
-allowed. The estimates are 24 times the usual error of a sum over so many columns: 24 · 0.08 ≈ 2."""
+"""On wide data, the variance left out may have an estimated relative error δ of this over d − n.
+δ moves `score` by (d − n) δ / 2, which may be 0.04, so the true (d − n) δ may be 0.08. Over so many
+columns the estimate is about 24 times the true error, and 24 · 0.08 is about 2."""
 _NEARLY_SQUARE = 1.1
+"""With few components, up to this many columns per row count as tall, which takes fewer passes."""
 _VECTORS_PER_COLUMN = 24
 """The float64 numbers that a fit holds for each column at its peak, beside its results."""
 
@@ -45,7 +47,6 @@ def open_matrix(data: Data, goal: Goal) -> Matrix:
         f"Keeping the statistics of {width:,} columns",
         "Raise the limit, or pass fewer columns.",
     )
-    # Few components of a large, nearly square table spare the extra passes of a wide one.
     is_few = isinstance(goal.wanted, int) and max(ALWAYS_DIRECT, 4 * goal.wanted) < rows
     # Centring takes one dimension from the rows.
     most = _NEARLY_SQUARE * rows if is_few else rows - data.center
@@ -83,9 +84,9 @@ def set_goal(settings: Settings, totals: Totals, layout: Layout, output: DType) 
     check_width(settings, layout)
     width, wanted = layout.unmasked, settings.n_components
     limit = min(totals.samples, width)
-    if wanted is None or wanted == "parallel":
+    if wanted is None or wanted == "parallel" or wanted == "cv":
         # Components past the rows given are null, however large their weights.
-        wanted = min(limit, 2 * totals.rows)
+        wanted = min(limit, 2 * totals.rows or limit)
     elif wanted == "mle" and totals.samples < width:
         raise TooFewRowsError(
             "n_components='mle' is only supported if n_samples >= n_features, but X is "
@@ -113,7 +114,7 @@ def fit(
 def decompose(
     matrix: Matrix, goal: Goal, settings: Settings
 ) -> tuple[Model, Callable[[], Digest | None] | None]:
-    """The model, and a way to a digest of the rows if the route left one."""
+    """The model and, if the solver can give one, a function that makes the rows' `Digest`."""
     table, forced = matrix.data.table, settings.solver != "auto"
     if isinstance(goal.wanted, int):
         nbytes = 8.0 * goal.wanted * table.shape[1]
@@ -134,18 +135,17 @@ def decompose(
         table.runner.require(step.memory(), purpose + route, remedy)
     solution, trail = attempts[-1], [f"{a.description}: {a.verdict}" for a in attempts]
     if solution.excess > 1:
-        warn_inaccurate(_doubt(solution, settings.solver if forced else None))
+        warn_inaccurate(_inaccuracy_message(solution, settings.solver if forced else None))
     lead = f"svd_solver={settings.solver!r} was asked for. " if forced else ""
     name, passes = settings.solver if forced else solution.solver, sum(a.passes for a in attempts)
     model = build_model(solution, goal, Route(name, f"{lead}{'; then '.join(trail)}.", passes))
     return model, solution.digest
 
 
-def _doubt(solution: Solution, forced: str | None) -> str:
-    error = np.maximum(solution.estimate.error, solution.estimate.spill)
-    doubtful = np.flatnonzero(~(error <= solution.allowed)) + 1
-    which = f"Component {doubtful[0]}" if len(doubtful) == 1 else f"{len(doubtful)} components"
-    first = f", the first of them number {doubtful[0]}," if len(doubtful) > 1 else ""
+def _inaccuracy_message(solution: Solution, forced: str | None) -> str:
+    missed = np.flatnonzero(~(solution.estimate.worst <= solution.allowed)) + 1
+    which = f"Component {missed[0]}" if len(missed) == 1 else f"{len(missed)} components"
+    first = f", the first of them number {missed[0]}," if len(missed) > 1 else ""
     cause, remedy = "no route could resolve this data", "Ask for fewer components, or raise tol"
     if forced:
         cause, remedy = f"svd_solver={forced!r} cannot resolve this data", "Use svd_solver='auto'"

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from longaxis.accuracy import DEFAULT_TOL, DERIVED_TOL, Goal, shares_of
+from longaxis.backends.arithmetic import Arithmetic
+from longaxis.backends.cpu import NUMPY
 from longaxis.backends.factorisations import orthonormalise, random_panel
 from longaxis.dtypes import EPS, F32, F64, Array, Host
 from longaxis.fit.dimension import most_likely_count
@@ -17,10 +19,11 @@ from longaxis.model.affine import AffineMap
 from longaxis.model.record import Model
 from longaxis.model.report import Report
 from longaxis.runners.runner import Runner
-from longaxis.solvers.solution import STABLE, Solution
+from longaxis.solvers.solution import Solution, svd_error
 
 _MAGNIFIED = DEFAULT_TOL[F32] / 10 / EPS[F32]
-"""If σ₁ is this many times a value, float32 axes would cost that value's scores a fifth digit."""
+"""If σ₁ is this many times a smaller value, axes rounded to float32 would spoil the fifth digit of
+that value's scores. The model then also keeps what the rounding took off, as `axes_low`."""
 _SPLIT_CELLS = 2**14
 _PANEL_COPIES = 6
 """The float64 copies of a panel that making it orthonormal holds at once."""
@@ -89,7 +92,7 @@ def build_model(solution: Solution, goal: Goal, route: Route) -> Model:
         total_deviation=math.sqrt(columns.total) * unit,
         tail_shares=tail.squares / total,
         tail_multiplicities=tail.multiplicities,
-        tail_doubt=0.0 if solution.tail_is_clear else tail.error / total,
+        tail_error=0.0 if solution.tail_is_clear else tail.error / total,
         tail_noise=solution.tail_noise * unit,
         totals=columns.totals,
         report=Report(
@@ -108,21 +111,19 @@ def make_orthonormal(
     overlap: float = math.inf,
     masked: tuple[int, ...] = (),
 ) -> Array:
-    """Finish the columns Dᵀu / σ, or Dv / σ, that were made with `reciprocals(values)`.
+    """Make orthonormal the columns Dᵀu / σ, or Dv / σ, that were made with `reciprocals(values)`.
 
-    Going in order takes from each what it picked up of the larger ones, which is where it is least
-    accurate. Null directions are filled in from a fixed seed, so they depend on the span alone.
-    `overlap` bounds what the columns may keep of each other, beyond the contract.
+    A column's error lies mostly along the earlier ones, so those are projected out of it. Where σ
+    is only rounding, the column is drawn from a fixed seed. `overlap` is a further limit, beside
+    the contract's, on the dot product of two columns.
     """
     backend, (length, count) = runner.backend, vectors.shape
     known, rng = int(np.count_nonzero(reciprocals(values, goal))), np.random.default_rng(0)
     # Column i picks up about 2 errorᵢ / σᵢ of the first, which the contract weighs by σ₁.
     relative = errors[:known] / values[:known]
     most = min(goal.tol, DEFAULT_TOL[goal.dtype]) / 4
-    doubtful = np.flatnonzero(
-        (relative * (values[0] / values[:known]) > most) | (relative > overlap)
-    )
-    first = known if not doubtful.size else int(doubtful[0]) if 2 * doubtful[0] > known else 0
+    rough = np.flatnonzero((relative * (values[0] / values[:known]) > most) | (relative > overlap))
+    first = known if not rough.size else int(rough[0]) if 2 * rough[0] > known else 0
     if first == count:
         return vectors
     panel_bytes = 8.0 * _PANEL_COPIES * length
@@ -164,11 +165,11 @@ def _final_count(solution: Solution, goal: Goal) -> int:
 
 
 def _components(solution: Solution, goal: Goal, count: int) -> _Components:
-    """With the null directions that no solver saw."""
+    """The first `count` components. Any past those that the solver found have a value of 0."""
     view, found, (errors, spills, sines) = solution.view, solution.n_components, solution.estimate
     values, levels, width = solution.values[:found], solution.noise_levels, view.data.table.shape[1]
     if view.size < width:
-        # The null space is a neighbour too, at a distance of σᵢ.
+        # An axis can also turn towards the directions without variance, across a gap of σᵢ.
         leak = np.maximum(spills, 2 * errors)
         sines = sines + (leak / values if view.matrix.axis else 0.0)
         sines = np.where(values > leak, sines, 1.0)
@@ -177,7 +178,7 @@ def _components(solution: Solution, goal: Goal, count: int) -> _Components:
         return parts
     # A lone null direction is as well determined as all the others together.
     null_sine = min(1.0, float(np.linalg.norm(sines))) if width - found == 1 else 1.0
-    fills = (0.0, STABLE * goal.floor64 * values[0], null_sine, levels.min())
+    fills = (0.0, svd_error(goal, values), null_sine, levels.min())
     pairs = zip(parts, fills, strict=True)
     return _Components(*(np.append(part, [fill] * (count - found)) for part, fill in pairs))
 
@@ -185,7 +186,7 @@ def _components(solution: Solution, goal: Goal, count: int) -> _Components:
 def _wide_axes(
     solution: Solution, goal: Goal, parts: _Components, *, keeps_low: bool
 ) -> tuple[Host, Host]:
-    """Dᵀu / σ, and the noise levels with what the input's rounding puts along those axes."""
+    """The axes Dᵀu / σ of wide data, and noise levels that add the input's rounding along them."""
     view, (values, errors, _, levels) = solution.view, parts
     assert isinstance(view, WideView)
     backend, table, found = view.backend, view.data.table, solution.n_components
@@ -204,7 +205,7 @@ def _wide_axes(
 
 
 def _split(exact: Host) -> tuple[Host, Host]:
-    """float64 rows as float32 ones and what those leave, in the same memory."""
+    """The rows rounded to float32, and what that took off. Both overwrite the float64 rows."""
     exact, width = np.ascontiguousarray(exact), exact.shape[1]
     halves, step = exact.view(F32), max(1, _SPLIT_CELLS // width)
     high, low = halves[:, :width], halves[:, width:]
@@ -215,13 +216,14 @@ def _split(exact: Host) -> tuple[Host, Host]:
     return high, low
 
 
-def signs_of(axes: Host, tie: float) -> Host:
+def signs_of(axes: Any, tie: float, backend: Arithmetic = NUMPY) -> Any:
     """±1 to make each column's largest entry positive. Of entries that tie, the first decides."""
-    if axes.size <= _SPLIT_CELLS:
-        sizes = np.abs(axes)
-        first = (sizes >= np.maximum.reduce(sizes) * (1 - tie)).argmax(axis=0)
-        return np.copysign(1.0, axes[first, np.arange(len(first))])
-    # The same, without a copy.
+    if (xp := backend.xp) is not np or axes.size <= _SPLIT_CELLS:
+        sizes = xp.abs(axes)
+        first = xp.argmax(xp.astype(sizes >= xp.max(sizes, axis=0) * (1 - tie), xp.int8), axis=0)
+        peaks = xp.take_along_axis(axes, first[None, :], axis=0)[0, :]
+        return xp.copysign(xp.ones_like(peaks), peaks)
+    # The same rule for large NumPy arrays, without a copy.
     top, bottom = axes.max(axis=0), -axes.min(axis=0)
     peaks, signs = np.maximum(top, bottom) * (1 - tie), np.where(top < bottom, -1.0, 1.0)
     tied, step = np.flatnonzero(np.minimum(top, bottom) >= peaks), _SPLIT_CELLS // len(axes) or 1

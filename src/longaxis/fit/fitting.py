@@ -9,24 +9,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from longaxis.accuracy import Goal
 from longaxis.dtypes import F64, Host
-from longaxis.fit import engine, left_out, parallel, streams
+from longaxis.fit import cross_validation, engine, left_out, parallel, streams
 from longaxis.fit.gaps import components, rows
 from longaxis.fit.gaps.observed import Observed
+from longaxis.fit.robust.rounds import Outliers, find_outliers
 from longaxis.matrix.weights import Weights
 from longaxis.model.affine import AffineMap
 from longaxis.model.fitted import Fitted, Settings, Stream
 from longaxis.model.normal import Normal
 from longaxis.model.record import Model
-from longaxis.tables.gaps import GapError, has_gaps
+from longaxis.tables.gap_checks import GapError, has_gaps
 from longaxis.tables.layout import Layout
-from longaxis.tables.selection import select_and_look
+from longaxis.tables.selection import select_and_look, select_columns
 from longaxis.tables.table import Table
 from longaxis.tables.wrapped import patched, with_zeros_in
 
 RESUMABLE_WIDTH = 128
 """Up to this many columns a digest takes at most 131 kB, so every fit keeps one."""
 _SQUARE_MATRICES = 10
+_FROM_ROWS = ("parallel", "cv")
+"""The choices of n_components that need the rows themselves."""
 
 
 class Narrow(NamedTuple):
@@ -40,13 +44,49 @@ def fit_table(table: Table, weights: Weights, settings: Settings) -> tuple[Fitte
     engine.require_two_rows(weights.totals)
     if settings.imputes and settings.solver != "auto" and has_gaps(_counted(table, weights)):
         raise ValueError(
-            f"svd_solver={settings.solver!r} cannot take gaps, which need an iteration of "
-            "their own. Use svd_solver='auto'."
+            "A solver that is named in svd_solver cannot take gaps, which need an iteration "
+            "of their own. Use svd_solver='auto'."
         )
     weightless = left_out.weightless_columns(settings, table.layout)
-    if weightless or settings.imputes or settings.n_components == "parallel":
+    return (_robust if settings.robust else _plain)(table, weights, settings, weightless)
+
+
+def _plain(
+    table: Table, weights: Weights, settings: Settings, weightless: tuple[int, ...]
+) -> tuple[Fitted, Narrow | None]:
+    if weightless or settings.imputes or settings.n_components in _FROM_ROWS:
         return _of_kept(table, weights, settings, weightless)
     return sparing(table, weights, lambda t: _of_all(t, weights, settings)), None
+
+
+def _robust(
+    table: Table, weights: Weights, settings: Settings, weightless: tuple[int, ...]
+) -> tuple[Fitted, Narrow | None]:
+    """The plain fit with a weight of 0 for each outlier."""
+    # What no fit could give is refused before the search.
+    engine.set_goal(settings, weights.totals, table.layout, F64)
+    outliers = _outliers(table, weights, settings, weightless)
+    try:
+        fitted, narrow = _plain(table, outliers.weights, settings, weightless)
+    except engine.TooFewRowsError as error:
+        count = len(outliers.rows)
+        raise type(error)(f"robust=True left out {count:,} row(s), and then {error}") from None
+    model = fitted.model
+    assert model is not None
+    passes = model.report.passes + outliers.passes
+    report = replace(model.report, outliers=outliers.rows, passes=passes)
+    return fitted._replace(model=model._replace(report=report)), narrow
+
+
+def _outliers(
+    table: Table, weights: Weights, settings: Settings, weightless: tuple[int, ...]
+) -> Outliers:
+    kept = np.delete(np.arange(table.layout.width), table.layout.masked + weightless)
+    narrow = table if len(kept) == table.layout.width else select_columns(table, kept)
+    own = left_out.narrowed(settings, kept)
+    if settings.imputes and has_gaps(narrow) and has_gaps(_counted(narrow, weights)):
+        return find_outliers(narrow, weights, own, has_gaps=True)
+    return sparing(narrow, weights, lambda t: find_outliers(t, weights, own))
 
 
 def _counted(table: Table, weights: Weights) -> Table:
@@ -70,9 +110,7 @@ def sparing[T](table: Table, weights: Weights, work: Callable[[Table], T]) -> T:
 def _of_all(table: Table, weights: Weights, settings: Settings) -> Fitted:
     layout, (model, digest) = table.layout, engine.fit(table, weights, settings)
     goal = engine.set_goal(settings, weights.totals, layout, table.stored.output)
-    # By shape and settings alone, so that the data's values never decide what a program can do.
-    is_resumable = layout.width <= RESUMABLE_WIDTH or goal.wanted == layout.unmasked
-    if not is_resumable or settings.solver == "randomized":
+    if not keeps_digest(layout, goal, settings):
         return Fitted(layout, settings, model, None)
     if digest is not None and (made := digest()) is not None:
         return Fitted(layout, settings, model, streams.begun(table, weights, settings.center, made))
@@ -81,9 +119,19 @@ def _of_all(table: Table, weights: Weights, settings: Settings) -> Fitted:
     return Fitted(layout, settings, model._replace(report=report), stream)
 
 
+def keeps_digest(layout: Layout, goal: Goal, settings: Settings) -> bool:
+    """By shape and settings alone, so that the data's values never decide what a program can do."""
+    is_small = layout.width <= RESUMABLE_WIDTH or goal.wanted == layout.unmasked
+    return is_small and settings.solver != "randomized"
+
+
 def check_stream(settings: Settings) -> None:
-    if settings.imputes or settings.n_components == "parallel":
-        option = "missing='impute'" if settings.imputes else "n_components='parallel'"
+    options = {
+        "robust=True": settings.robust,
+        "missing='impute'": settings.imputes,
+        f"n_components={settings.n_components!r}": settings.n_components in _FROM_ROWS,
+    }
+    if option := next((name for name, is_set in options.items() if is_set), None):
         raise ValueError(
             f"{option} reads the rows more than once, and partial_fit, merge and an iterator "
             "cannot. Call fit on the whole data: a memory map, or an HDF5, Zarr or Dask array, "
@@ -91,11 +139,15 @@ def check_stream(settings: Settings) -> None:
         )
 
 
-def solve_stream(stream: Stream, layout: Layout, settings: Settings) -> Model:
+def solve_stream(
+    stream: Stream, layout: Layout, settings: Settings, lead: str | None = None
+) -> Model:
     if not (weightless := left_out.weightless_columns(settings, layout)):
-        return streams.solve(stream, layout, settings)
+        return streams.solve(stream, layout, settings, lead)
     # To the engine they are masked: they get no components, and are no dimensions.
-    model = streams.solve(stream, layout._replace(masked=layout.masked + weightless), settings)
+    model = streams.solve(
+        stream, layout._replace(masked=layout.masked + weightless), settings, lead
+    )
     return model._replace(map=model.map._replace(masked=layout.masked, weightless=weightless))
 
 
@@ -149,7 +201,7 @@ def _of_kept(
             table.layout = layout._replace(masked=tuple(sorted({*layout.masked, *empty})))
             return _of_kept(table, weights, settings, weightless)
         model = _with_gaps(observed, own)
-    elif weightless or settings.n_components == "parallel":
+    elif weightless or settings.n_components in _FROM_ROWS:
         model = sparing(narrow, weights, lambda t: _chosen(t, weights, own))
     else:
         fitted = sparing(table, weights, lambda t: _of_all(t, weights, settings))
@@ -174,6 +226,8 @@ def _later_gaps(table: Table, weights: Weights, settings: Settings) -> Normal:
 
 def _chosen(table: Table, weights: Weights, settings: Settings) -> Model:
     """With the components that `n_components` asks for."""
+    if settings.n_components == "cv":
+        return cross_validation.fit(table, weights, settings)
     model = engine.fit(table, weights, settings)[0]
     if settings.n_components != "parallel":
         return model
@@ -181,6 +235,11 @@ def _chosen(table: Table, weights: Weights, settings: Settings) -> Model:
 
 
 def _with_gaps(observed: Observed, settings: Settings) -> Model:
+    if settings.n_components == "cv":
+        raise ValueError(
+            "n_components='cv' cannot take gaps, since their fills would make held-out rows look "
+            "more likely than they are. Use 'parallel', or choose the count on the complete rows."
+        )
     engine.set_goal(settings, observed.weights.totals, observed.table.layout, F64)
     model = components.decompose(rows.fit_distribution(observed, settings), settings)
     if settings.n_components != "parallel":
@@ -194,7 +253,8 @@ def _resumed(fitted: Fitted, settings: Settings) -> Stream:
             "This model cannot take more rows, since it keeps no digest of the earlier ones. fit "
             f"keeps one for up to {RESUMABLE_WIDTH} columns, or for as many components as columns, "
             "unless svd_solver is 'randomized' or 'arpack', or there were gaps, column weights of "
-            "0 or parallel analysis. save drops it with resumable=False. "
+            "0, parallel analysis or cross-validation. fit_covariance also needs n_samples and "
+            "mean for it. save drops it with resumable=False. "
             "Start a new model with partial_fit, or with fit(iter(batches))."
         )
     if fitted.stream.center != settings.center:

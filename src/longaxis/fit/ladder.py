@@ -1,4 +1,4 @@
-"""Escalation: take the steps of a plan until one is accepted."""
+"""Takes the steps of a plan in turn, until the result of one is accepted."""
 
 from __future__ import annotations
 

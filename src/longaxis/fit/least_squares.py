@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from longaxis.backends.base import Backend
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Backend, Block
 from longaxis.dtypes import F64, Array, Host
 from longaxis.matrix import passes
 from longaxis.runners.job import Output, Pass
-from longaxis.tables.gaps import refuse_gaps
+from longaxis.tables.gap_checks import refuse_gaps
 from longaxis.tables.table import Table
 
 type Cut = Callable[[Host], int]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Block
 from longaxis.backends.centring import Centring
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Host, Parts
@@ -18,7 +18,7 @@ from longaxis.model.fitted import Settings
 from longaxis.model.record import Model
 from longaxis.precisions.floats import FLOAT64
 from longaxis.runners.job import Pass
-from longaxis.tables.gaps import GapError, has_gaps, refuse_gaps
+from longaxis.tables.gap_checks import GapError, has_gaps, refuse_gaps
 from longaxis.tables.layout import Layout
 from longaxis.tables.selection import select_columns
 from longaxis.tables.table import Table

@@ -13,7 +13,7 @@ from itertools import count
 
 import numpy as np
 
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Block
 from longaxis.backends.centring import Centring
 from longaxis.backends.host import host_backend
 from longaxis.backends.libraries import to_host
@@ -32,12 +32,17 @@ _ALWAYS_PERMUTED = 2**21
 _SHUFFLED_ROWS = 2000
 _ROUGH = 1e-4
 _NORMAL_ENOUGH = 0.5
-"""The excess kurtosis of a correlation between permuted columns."""
+"""Up to this excess kurtosis, a correlation between permuted columns is taken to be normal."""
 
 
 def thresholds(table: Table, weights: Weights, model: Model, settings: Settings) -> Host:
     """A share of the variance for each of the model's components."""
     return _thresholds(table, weights, model, settings, None)
+
+
+def thresholds_without_rows(table: Table, model: Model, settings: Settings) -> Host:
+    """For a given covariance, which `table` holds. Its columns are taken to be normal."""
+    return _thresholds(table, None, model, settings, None)
 
 
 def thresholds_with_gaps(observed: Observed, model: Model, settings: Settings) -> Host:
@@ -63,18 +68,26 @@ def choose(model: Model, thresholds: Host) -> Model:
 
 
 def _thresholds(
-    table: Table, weights: Weights, model: Model, settings: Settings, observed: Observed | None
+    table: Table,
+    weights: Weights | None,
+    model: Model,
+    settings: Settings,
+    observed: Observed | None,
 ) -> Host:
     if not settings.center:
         raise ValueError("n_components='parallel' needs center=True: permuting keeps the means.")
-    totals, rng = weights.totals, np.random.default_rng(settings.seed)
+    totals, rng = model.totals, np.random.default_rng(settings.seed)
     live = np.flatnonzero(model.map.spreads)
     if not len(live):
         return np.zeros(model.n_components)
     spreads, chance = model.map.spreads[live] / model.total_deviation, None
     is_large = totals.weight * table.shape[1] > _ALWAYS_PERMUTED
     # A fraction of a row cannot be permuted.
-    if not totals.whole or (is_large and _is_normal_enough(table, model)):
+    if (
+        weights is None
+        or not totals.whole
+        or (is_large and _is_normal_enough(table, weights, model))
+    ):
         draws = _normal(max(2, round(totals.effective_rows)), len(live), rng)
         if observed is not None and observed.covariance is not None:
             # Columns that have their gaps in the same rows are correlated more by chance.
@@ -145,12 +158,14 @@ def _of_unit_length(columns: Host) -> Host:
     return columns
 
 
-def _is_normal_enough(table: Table, model: Model) -> bool:
+def _is_normal_enough(table: Table, weights: Weights, model: Model) -> bool:
     deviations = model.map.column_deviations
     up = np.divide(1.0, deviations, out=np.zeros_like(deviations), where=deviations > 0)
-    centring = Centring(model.map.mean + model.map.mean_low, up=up)
+    # Rows of weight 0, such as the outliers of a robust fit, are no part of the tails.
+    counted = None if weights.roots is None else (weights.roots.weights > 0).astype(float)
+    centring = Centring(model.map.mean + model.map.mean_low, up=up, roots=counted)
     (fourths,) = table.fold(Pass(_fourth_powers, centring=centring, form="dense", label="checking"))
-    excess = np.sort(np.maximum(to_host(fourths) / table.shape[0] - 3, 0.0))[-2:]
+    excess = np.sort(np.maximum(to_host(fourths) / model.totals.weighted_rows - 3, 0.0))[-2:]
     return bool(excess.prod() <= _NORMAL_ENOUGH * model.totals.weight)
 
 

@@ -1,6 +1,5 @@
-"""A look at a sample of the lines, to predict how rough a precision the data can bear.
-
-It only moves the plan. Every step still checks its own result on all the rows.
+"""The pilot: a PCA of a sample of the rows (of the columns, for wide data), which predicts how much
+rounding the data can bear. It only changes the plan. Each step still checks its own result.
 """
 
 from __future__ import annotations
@@ -19,10 +18,11 @@ _FIXED_COST = 3e7
 
 
 def tolerated_rounding(matrix: Matrix, problem: Problem, budget: float) -> float:
-    """Infinite if a sample would cost more than `budget`, or says nothing."""
+    """The largest `Precision.rounding` that is predicted to meet the contract. It is infinite if a
+    sample would cost more than `budget`, or cannot stand for the data."""
     data, goal, count, size = matrix.data, problem.goal, problem.n_components, problem.size
     fewest = max(_FEWEST_LINES, _LINES_PER_COMPONENT * count)
-    # More lines are worth only a part of the budget.
+    # A larger sample predicts better, but is taken only if it costs under a third of the budget.
     lines = next(
         (n for n in (8 * fewest, 4 * fewest, 2 * fewest) if 3 * _cost(problem, n) < budget), fewest
     )
@@ -46,12 +46,12 @@ def tolerated_rounding(matrix: Matrix, problem: Problem, budget: float) -> float
         vectors = backend.to_host(backend.matmul(narrow, vectors)) / np.sqrt(squares[:count])
     weights, kept = vectors * vectors, squares[:count]
     free = np.maximum(1 - weights.sum(axis=1), 0.0)
-    # The terms of the real estimate, for a rounding of 1.
+    # The errors that `Rounding.noise` would give the eigenvalues, for a rounding of 1.
     errors = kept + np.einsum("j,jk->k", diagonal, weights)
     allowed = goal.tol * kept + goal.floor * np.sqrt(squares[0] * kept)
     most = float((2 * allowed / errors).min())
     if count < len(squares):
-        # The tail is taken for one cluster, with the rounding of its heaviest column.
+        # The eigenvalues left out count as one cluster, with the rounding of their largest column.
         unseen, tail = (free * diagonal).max() * math.sqrt(size - count) / 3, squares[count:].sum()
         most = min(most, float((allowed / np.sqrt(errors * unseen)).min()))
         most = min(most, goal.tail_tol * tail / (tail + np.einsum("j,j->", free, diagonal)))

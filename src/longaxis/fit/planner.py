@@ -1,7 +1,7 @@
 """Plans: which steps to try, in which order. Pure functions of shapes and costs.
 
-A plan cannot know the conditioning. It lists steps from the cheapest to the surest, and the ladder
-stops at the first whose own estimate meets the contract.
+A step is one solver in one precision. The conditioning is not known beforehand, so a plan lists
+steps from the cheapest to the surest, and `climb` stops at the first that meets the contract.
 """
 
 from __future__ import annotations
@@ -26,9 +26,10 @@ from longaxis.solvers.step import Problem, Step
 
 NAMED_SOLVERS = {name: solver for solver in SOLVERS for name in solver.names}
 _PILOT_SHARE = 0.12
-"""About one rough pass in five fails, so a pilot may cost this share of one."""
-_DOUBT = 3
-"""A pilot errs by up to this factor."""
+"""A pilot (see `pilot.py`) may cost this share of the pass that it could spare. It is kept low,
+because only about one pass in five fails in a precision below float64."""
+_PILOT_ERROR = 3
+"""The rounding that a pilot predicts to be tolerable can be off by this factor."""
 
 
 class Plan(NamedTuple):
@@ -50,7 +51,7 @@ def describe(matrix: Matrix, goal: Goal, seed: int, *, forced: bool = False) -> 
         costs=table.costs(axis),
         rates=table.backend.rates,
         gram_precisions=precisions("gram"),
-        # Only an iteration that is forced takes thin products with so small a matrix.
+        # Only iterations multiply by a few vectors, and on a small matrix they run only if named.
         thin_precisions=precisions("thin") if forced or matrix.size > ALWAYS_DIRECT else (),
         memory=table.runner.budget,
         seed=seed,
@@ -58,7 +59,7 @@ def describe(matrix: Matrix, goal: Goal, seed: int, *, forced: bool = False) -> 
 
 
 def plan_for(matrix: Matrix, goal: Goal, solver: str, seed: int) -> Plan:
-    """With a look at a sample first, where that is far cheaper than a rough pass that fails."""
+    """The plan, without the precisions that a cheap sample shows to be too rough for the data."""
     problem = describe(matrix, goal, seed, forced=solver != "auto")
     blind = plan(solver, problem)
     first = blind.steps[0] if blind.steps else None
@@ -67,11 +68,11 @@ def plan_for(matrix: Matrix, goal: Goal, solver: str, seed: int) -> Plan:
     most = pilot.tolerated_rounding(matrix, problem, first.cost() * _PILOT_SHARE)
     if most >= first.precision.rounding:
         return blind
-    # An iteration for few components finds out within its first steps.
-    benefit = _DOUBT if problem.n_components <= 2 * problem.costs.lanes else 1
+    # An iteration for few components fails early and cheaply, so a borderline precision may try.
+    leeway = _PILOT_ERROR if problem.n_components <= 2 * problem.costs.lanes else 1
     gram, thin = (
-        tuple(p for p in precisions if p.rounding <= most * doubt or p.accumulator == F64)
-        for precisions, doubt in ((problem.gram_precisions, 1), (problem.thin_precisions, benefit))
+        tuple(p for p in precisions if p.rounding <= most * slack or p.accumulator == F64)
+        for precisions, slack in ((problem.gram_precisions, 1), (problem.thin_precisions, leeway))
     )
     return plan(solver, problem._replace(gram_precisions=gram, thin_precisions=thin))
 
@@ -90,7 +91,7 @@ def plan(solver: str, problem: Problem) -> Plan:
 
 
 def plan_digest(problem: Problem) -> list[Covariance | Full]:
-    """The steps that can digest a batch, which must hold for any number of components."""
+    """The steps that can reduce a stream's batch to a `Digest` that suits any n_components."""
     # A Gram matrix errs by twice its rounding even on uncorrelated columns, and the rounding of
     # many batches adds up, where that of one long pass would average out.
     most = min(problem.goal.tol / 2, FLOAT32.rounding)
@@ -106,7 +107,7 @@ def _rank(step: Step) -> tuple[int, float]:
 
 
 def _can_pass(precision: Precision, goal: Goal) -> bool:
-    """Whether it could meet the contract on the easiest data."""
+    """Whether the precision could meet the contract on perfectly conditioned data."""
     has_tail = goal.wanted != goal.limit
     return (
         goal.dtype.itemsize <= precision.accumulator.itemsize

@@ -36,14 +36,14 @@ from longaxis.precisions.precision import Precision
 from longaxis.runners.runner import Resources
 from longaxis.solvers.covariance import Covariance
 from longaxis.solvers.full import Full
-from longaxis.tables.gaps import refuse_gaps
+from longaxis.tables.gap_checks import refuse_gaps
 from longaxis.tables.intake import open_table
 from longaxis.tables.layout import Layout
 from longaxis.tables.table import Request, Table
 
 _LEAST_BLOCK = 256
 _HEADROOM = 1.25
-"""A check that passes with this much more noise spares the next few batches theirs."""
+"""A Gram matrix is first checked with this much more noise, so the next batches need no check."""
 _RETRY_EVERY = 8
 """After a batch needs a dearer step, this many take it at once."""
 _SHARE_OF_TOL = 0.9
@@ -79,7 +79,7 @@ def add(stream: Stream, table: Table, weights: Weights, settings: Settings) -> S
 
 def merge(first: Stream, second: Stream, settings: Settings) -> Stream:
     stream, second = _counting(_on_host(first), second, keep_output=False), _on_host(second)
-    backend, gram = _host(stream), second.gram
+    backend, gram = host_backend(), second.gram
     if gram is not None:
         stream = _with_gram(stream, gram, settings, backend) or _with_factor(stream, gram, backend)
     for factor in second.factors:
@@ -106,8 +106,8 @@ def as_one_factor(stream: Stream, settings: Settings, backend: Backend = NUMPY) 
     return reduce(lambda a, b: a.merged(b, backend), (d.as_factor(backend) for d in digests))
 
 
-def solve(stream: Stream, layout: Layout, settings: Settings) -> Model:
-    """The engine runs on the stream's factor as if it were the data."""
+def solve(stream: Stream, layout: Layout, settings: Settings, lead: str | None = None) -> Model:
+    """The engine runs on the stream's factor as if it were the data. `lead` opens the reason."""
     engine.require_two_rows(stream.totals)
     goal = engine.set_goal(settings, stream.totals, layout, stream.output)
     with _ON_HOST.runner((stream.width, stream.width)) as runner:
@@ -124,7 +124,7 @@ def solve(stream: Stream, layout: Layout, settings: Settings) -> Model:
             column_weight=settings.column_weight,
         )
         model, _ = engine.decompose(digested(whole, columns, layout, runner), goal, settings)
-    reason = f"{stream.totals.rows:,} rows were digested as they came. On the digest, "
+    reason = lead or f"{stream.totals.rows:,} rows were digested as they came. On the digest, "
     report = replace(
         model.report, device=stream.device, passes=1, reason=reason + model.report.reason
     )
@@ -153,7 +153,7 @@ def _digest(stream: Stream, table: Table, weights: Weights, settings: Settings) 
         read = step.read(matrix if previous is None else previous.matrix)
         assert read.digest is not None
         digest = read.digest()
-        backend = _host(stream) if isinstance(digest.matrix, np.ndarray) else table.backend
+        backend = host_backend() if isinstance(digest.matrix, np.ndarray) else table.backend
         if digest.is_gram:
             joined = _with_gram(stream, digest, settings, backend)
         else:
@@ -172,13 +172,15 @@ def _digest(stream: Stream, table: Table, weights: Weights, settings: Settings) 
     return joined._replace(skipped=skipped, retry_in=_RETRY_EVERY * bool(skipped))
 
 
+def holds_contract(stream: Stream, settings: Settings) -> bool:
+    """Whether the stream's Gram matrix is accurate enough for any number of components."""
+    assert stream.gram is not None
+    return _checked(stream, stream.gram, settings, host_backend()) is not None
+
+
 def _goal(stream: Stream, settings: Settings) -> Goal:
     dtype: DType = settings.dtype or stream.output
     return Goal.of(stream.width, stream.width, dtype, settings.tol, settings.whiten)
-
-
-def _host(stream: Stream) -> Backend:
-    return host_backend()
 
 
 def _on_host(stream: Stream) -> Stream:

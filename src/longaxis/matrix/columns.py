@@ -20,7 +20,7 @@ _LARGEST_WHOLE = 1e4
 _LARGEST_TOTAL = 1e6
 _MOST_NOISE = 0.25
 _COARSE = 0.25
-"""Measurements come in steps of this size or more, as years do. So such steps are data."""
+"""Where a type's numbers are this far apart, as years are in float16, one step may be real data."""
 
 
 def is_rounding(deviation: Host, mean: Host, eps: float | Host) -> Host:
@@ -31,7 +31,8 @@ def is_rounding(deviation: Host, mean: Host, eps: float | Host) -> Host:
         return is_near
     # The spacing above a power of two, for a mean that has fallen just short of one.
     spacing = eps * np.ldexp(0.5, np.frexp(size * (1 + 2 * eps))[1])
-    # Totals are round numbers. In float64 no data is so coarse, and 16-bit sums run in float32.
+    # A sum of shares gathers more rounding, and is recognised by a round mean such as 1 or 100.
+    # Any mean will do in float64. 16-bit types get no such allowance, as they sum in float32.
     with np.errstate(divide="ignore", invalid="ignore"):
         power = np.minimum(10 ** np.round(np.log10(size)), _LARGEST_TOTAL)
     nearest = np.where(size < _LARGEST_WHOLE, np.round(size), power)
@@ -40,11 +41,16 @@ def is_rounding(deviation: Host, mean: Host, eps: float | Host) -> Host:
     return is_near & (((deviation <= _SPACINGS * spacing) & is_fine) | is_round | (eps <= EPS64))
 
 
+def flat_divisors(mean: Host) -> Host:
+    """For columns that vary only by rounding: a power of two near the mean, and at least 1."""
+    return np.ldexp(1.0, np.maximum(np.frexp(mean)[1] - 1, 0))
+
+
 class Columns:
     """Column statistics, in the units of the blocks: √(w / weight_unit) (x − mean) · unit.
 
-    Solvers see those columns times `factor`. Their singular values times `magnitude` are the
-    standard deviations of the components.
+    `unit` holds powers of two that keep extreme columns in range. Solvers see those columns times
+    `factor`, and their singular values times `magnitude` are the components' standard deviations.
     """
 
     def __init__(
@@ -74,7 +80,7 @@ class Columns:
             # Scaling would blow a column's rounding up into a component. It counts as constant,
             # with a divisor that keeps the same rounding in new rows negligible.
             flat = is_rounding(self.deviation, mean, stored_eps) & (squares > 0)
-            self.scale[flat] = np.ldexp(1.0, np.maximum(np.frexp(mean[flat])[1] - 1, 0))
+            self.scale[flat] = flat_divisors(mean[flat])
             self.deviation[flat] = 0.0
             self.squares = squares = np.where(flat, 0.0, squares)
         if column_weight is not None:

@@ -1,9 +1,9 @@
-"""A digest of some rows, which is all that a fit needs of them, and how two digests merge.
+"""A digest is all that a fit needs of some rows: their total weight W, mean and Gram matrix G.
 
     G = G₁ + G₂ + (W₁W₂ / W) δδᵀ,    δ = mean₂ − mean₁
 
-A digest holds G itself, which is cheap to add to, or a factor R with RᵀR = G, which is as accurate
-as a QR of the rows.
+merges two digests. Each holds G itself, which is cheap to add to, or a factor R with RᵀR = G, which
+is as accurate as a QR of the rows.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ class Digest(NamedTuple):
     weight: float
     mean: Host
     mean_low: Host
-    """What float64 leaves of the mean. Without it, δ is lost at large offsets."""
+    """The true mean minus `mean`. Without it, δ loses its digits if the means are far from 0."""
     unit: Host | None
     """Powers of two that keep the squares of extreme columns in range."""
     matrix: Any

@@ -11,7 +11,7 @@ from longaxis.dtypes import F64, Host, stored_as
 from longaxis.matrix.columns import Columns
 from longaxis.matrix.digest import Digest
 from longaxis.matrix.matrix import Matrix
-from longaxis.matrix.survey import Data, Guess, Survey
+from longaxis.matrix.survey import Data, ReadMode, Survey
 from longaxis.matrix.tall import Reader, TallMatrix, TallView, live_columns
 from longaxis.matrix.weights import Weights
 from longaxis.matrix.wide import WideMatrix
@@ -25,13 +25,13 @@ from longaxis.tables.layout import Layout
 
 def digested(digest: Digest, columns: Columns, layout: Layout, runner: Runner) -> Matrix:
     missing = max(0, layout.width - len(digest.matrix))
-    # Inherited rounding is known by column, so a factor that has any is made square.
+    # A digest's rounding is known by column, which only a tall matrix can use, so it gets padded.
     is_wide = missing and not digest.rounding
     factor = digest.matrix if is_wide else np.pad(digest.matrix, ((0, missing), (0, 0)))
     table = _FactorTable(factor, runner, stored_as(F64))
     table.layout = layout
     data = Data(table, Weights(columns.totals), center=False, scale=False)
-    known = Survey(Guess(Centring()), np.zeros(layout.width), columns, FLOAT64)
+    known = Survey(ReadMode(Centring()), np.zeros(layout.width), columns, FLOAT64)
     return WideMatrix(data, known) if is_wide else _TallDigest(data, known, digest)
 
 

@@ -1,8 +1,8 @@
-"""D as operations. It is never built, and no operation changes an object.
+"""D, the weighted, centred and scaled table, as operations. It is never built or changed.
 
-A `Matrix` offers the passes that learn the columns as they go. Each returns a `View`, in which
-D is tall, has `size` columns, and lacks the directions known to be null. Only a view can take a
-basis, since only then are those coordinates known.
+A `Matrix` offers the passes over the data that also measure its columns. Each returns a `View`: D,
+transposed if it is wide, without the directions known to have no variance. Solvers work in the
+view's `size` coordinates, so only a view can be multiplied by their vectors.
 """
 
 from __future__ import annotations
@@ -16,13 +16,13 @@ from longaxis.dtypes import F64, Array, DType, Host, Parts
 from longaxis.matrix import passes
 from longaxis.matrix.digest import Digest
 from longaxis.matrix.rounding import Rounding
-from longaxis.matrix.survey import Data, Survey
+from longaxis.matrix.survey import Data, ReadMode, Survey, first_mode
 from longaxis.precisions.precision import Precision
 from longaxis.runners.job import Pass
 
 TOLERATED_OFFSET = 2.0
-"""The mean² / variance that thin products leave in, where subtracting it would take a third of
-their time. The estimates count what is left."""
+"""Up to this mean² / variance, products with a few vectors correct for the mean afterwards, since
+subtracting it first would take a third of their time. The estimates count the extra rounding."""
 
 
 class Gram(NamedTuple):
@@ -78,24 +78,28 @@ class Matrix(ABC):
     def measure(self, precision: Precision) -> tuple[View, int]:
         """A view, and the passes that it took."""
 
+    def _next_mode(self) -> ReadMode:
+        known = self.survey
+        return first_mode(self.data) if known is None else known.recentred(self.data).mode
+
     def _has_measured(self, precision: Precision) -> bool:
         return self.survey is not None and self.survey.precision.rounding <= precision.rounding
 
 
 class View(ABC):
     inherited: Rounding | None = None
-    """What the table itself carries, if it was made from a Gram matrix."""
+    """The rounding already in the table, if that is the factor of an earlier Gram matrix."""
     remainder: Host | None = None
-    """What the shift leaves of the mean, if results must be corrected for it."""
+    """The mean minus the shift (see `survey.py`), if products must be corrected for it."""
 
     def __init__(self, matrix: Matrix, survey: Survey, size: int) -> None:
         self.matrix = matrix
-        """For the next step, with all that has been learnt."""
+        """The matrix with what this view has measured, so that the next step can start from it."""
         self.data, self.survey, self.columns = matrix.data, survey, survey.columns
         self.backend, self.size = matrix.data.table.backend, size
 
     def product(self, basis: Array, precision: Precision) -> tuple[Array, Array]:
-        """Dᵀ(DW), and (DW)ᵀ(DW) with an error that is small beside its own diagonal."""
+        """Dᵀ(DW) for the basis W, and (DW)ᵀ(DW), whose rounding follows the size of DW, not D."""
         image, *square = self._fold(passes.product(*self._operands(basis)), precision.operand)
         if self.remainder is not None:
             image = self.backend.subtract_outer(
@@ -108,7 +112,7 @@ class View(ABC):
         return demeaned(self.data, *self._fold(passes.gram_in(*self._operands(basis))))
 
     def triangle_in(self, basis: Array) -> Array:
-        """The R of DW."""
+        """The R of a QR factorisation of DW."""
         ones = self.remainder is not None
         (factor,) = self._fold(passes.triangle(basis.shape[1], *self._operands(basis), ones=ones))
         return factor[1:, 1:] if ones else factor
@@ -123,25 +127,25 @@ class View(ABC):
 
     @abstractmethod
     def lift(self, basis: Array) -> Array:
-        """From the solvers' coordinates to an operand for the blocks."""
+        """Turn vectors in the view's coordinates into ones that the table's blocks can multiply."""
 
     @abstractmethod
     def restrict(self, image: Array) -> Array:
         """The transpose of `lift`. It may overwrite the image."""
 
     def digest_of(self, factor: Array, rounding: float) -> Digest | None:
-        """For later rows, from a factor of DᵀD whose eigenvalues have this relative error."""
+        """A `Digest` from a factor of DᵀD whose eigenvalues have this relative error, if tall."""
         return None
 
     def _job(self, job: Pass, dtype: DType = F64) -> Pass:
-        return job._replace(dtype=dtype, centring=self.survey.guess.centring)
+        return job._replace(dtype=dtype, centring=self.survey.mode.centring)
 
     def _fold(self, job: Pass, dtype: DType = F64) -> Parts:
         return self.data.table.fold(self._job(job, dtype))
 
     def _operands(self, basis: Array) -> tuple[Array, Array | None]:
         lifted, remainder = self.lift(basis), self.remainder
-        return lifted, None if remainder is None else self.backend.asarray(remainder) @ lifted
+        return lifted, None if remainder is None else self.backend.combine_rows(remainder, lifted)
 
 
 def demeaned(data: Data, square: Array, sums: Array | None = None) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Block
 from longaxis.dtypes import Array, Parts
 from longaxis.precisions.precision import Precision
 from longaxis.runners.job import Pass, stack_triangles
@@ -19,7 +19,7 @@ def moments() -> Pass:
 
 
 def line_moments() -> Pass:
-    """The same along axis 1, as a map with two results for each column."""
+    """`moments` for a wide table, whose blocks hold whole columns and so need no merging."""
     return Pass(_line_moments, axis=1, vectors=2, fusible=True)
 
 
@@ -37,14 +37,14 @@ def gram(precision: Precision, size: int, *, sums: bool) -> Pass:
         merge=precision.merge,
         fusible=True,
         vectors=size,
-        min_length=_gram_length(size),
+        min_length=gram_length(size),
     )
 
 
 def gram_in(basis: Array, offset: Array | None) -> Pass:
     """ZᵀZ for Z = Y · basis − offset, and with an offset the column sums of Z."""
     size, vectors = basis.shape
-    return Pass(_gram_in, operands=(basis, offset), vectors=vectors, min_length=_gram_length(size))
+    return Pass(_gram_in, operands=(basis, offset), vectors=vectors, min_length=gram_length(size))
 
 
 def product(basis: Array, offset: Array | None) -> Pass:
@@ -90,8 +90,8 @@ def residual_squares(axes: Array, offset: Array) -> Pass:
     return Pass(_residual_squares, operands=(axes, offset), form="dense", vectors=axes.shape[1])
 
 
-def _gram_length(size: int) -> int:
-    """The shortest block whose square costs far more than adding it to the total."""
+def gram_length(size: int) -> int:
+    """The fewest rows whose Gram matrix costs far more to form than to add to the total."""
     return min(max(12 * size, 1024), 8192)
 
 

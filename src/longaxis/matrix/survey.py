@@ -1,7 +1,8 @@
 """Finding a shift, a precision and units in which a pass over the data is accurate.
 
-A sample guesses the shift. The column sums and squares of the pass itself then show whether the
-guess, and the range of the number format, were good enough. If not, the pass is run again.
+The mean is not known before the first pass, so a shift near it is estimated from a sample and
+subtracted instead. The column sums and squares of the pass then show whether the shift was near
+enough, and whether any square overflowed or underflowed. If need be, the pass is run again.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from longaxis.matrix.columns import Columns
 from longaxis.matrix.weights import Weights
 from longaxis.precisions.floats import FLOAT64
 from longaxis.precisions.precision import Precision
-from longaxis.tables.gaps import refuse_gaps
+from longaxis.tables.gap_checks import refuse_gaps
 from longaxis.tables.table import Table
 
 RESCALE = 2.0**600
@@ -30,6 +31,7 @@ _SMALLEST_SQUARE = {F32: 1e-24, F64: 1e-280}
 _NEGLIGIBLE_BESIDE = {F32: 1e-3, F64: 1e-137}
 """Beside a column with this deviation, what underflows is below even float64's rounding."""
 _RECENTRINGS = 3
+"""The most times that a pass is repeated with a better shift."""
 _CENTRED = 1 / 32
 """Data whose mean² is typically this share of its variance is as good as centred."""
 
@@ -49,8 +51,8 @@ class Data(NamedTuple):
         return self.weights.totals.weight / self.weights.unit
 
 
-class Guess(NamedTuple):
-    """How the next pass should read the data."""
+class ReadMode(NamedTuple):
+    """The choices made before a pass: its shift and units, and whether it needs float64."""
 
     centring: Centring
     needs_float64: bool = False
@@ -60,17 +62,17 @@ class Guess(NamedTuple):
         return FLOAT64 if self.needs_float64 and precision.accumulator == F32 else precision
 
 
-class Reading(NamedTuple):
-    """A pass's own result, and what it saw of the columns, in the units of its blocks."""
+class PassResult(NamedTuple):
+    """What one pass returned, before `survey` has checked it, in the units of its `ReadMode`."""
 
     result: Any
     remainder: Host
-    """What the shift leaves of the mean."""
+    """The mean minus the shift."""
     squares: Host
-    """About the mean, where the data is centred."""
+    """Each column's sum of squares: about the mean, or about 0 if the fit does not centre."""
 
     @classmethod
-    def of(cls, data: Data, result: Any, sums: Host | None, raw_squares: Host) -> Reading:
+    def of(cls, data: Data, result: Any, sums: Host | None, raw_squares: Host) -> PassResult:
         """From sums and squares about the shift."""
         if sums is None or not data.center:
             return cls(result, np.zeros(len(raw_squares)), raw_squares)
@@ -79,9 +81,9 @@ class Reading(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """What is known of the columns, and how they were read to learn it."""
+    """The column statistics from a `PassResult` that passed the checks, with its `ReadMode`."""
 
-    guess: Guess
+    mode: ReadMode
     remainder: Host
     columns: Columns
     precision: Precision
@@ -91,8 +93,8 @@ class Survey(NamedTuple):
         return self.columns.squares + data.weight * self.remainder**2
 
     def recentred(self, data: Data, tolerated: float = _CENTRED) -> Survey:
-        """For later passes: with the shift at the measured mean, unless its offset is tolerated."""
-        columns, (centring, needs_float64, checked) = self.columns, self.guess
+        """The same, with the shift moved to the measured mean. `tolerated` is as for `shifted`."""
+        columns, (centring, needs_float64, checked) = self.columns, self.mode
         if self.precision.accumulator == F64:
             live = columns.squares[columns.squares > 0]
             fits = (live >= data.weight * _SMALLEST_SQUARE[F32]) & (live < _LARGEST_SQUARES[F32])
@@ -103,13 +105,16 @@ class Survey(NamedTuple):
             centring = shifted(data.table, centring, mean, low, columns.deviation, tolerated)
             remainder = centring.remainder(mean, low)
             remainder = remainder if columns.unit is None else remainder * columns.unit
-        return Survey(Guess(centring, needs_float64, checked), remainder, columns, self.precision)
+        return Survey(
+            ReadMode(centring, needs_float64, checked), remainder, columns, self.precision
+        )
 
 
 def shifted(
     table: Table, centring: Centring, mean: Host, low: Any, deviation: Host, tolerated: float
 ) -> Centring:
-    """With a shift for the columns that need one. `tolerated` is a typical mean² / variance."""
+    """Shift to mean + low. Where that is costly, columns may stay unshifted while their mean² /
+    variance is typically under `tolerated`."""
     if not table.shifts_freely:
         offsets = np.nan_to_num((mean / deviation) ** 2, nan=0.0, posinf=np.inf)
         offsets[~np.isfinite(deviation)] = np.inf
@@ -118,12 +123,12 @@ def shifted(
     return centring.shifted_to(mean, low, table.stored)
 
 
-def first_guess(data: Data) -> Guess:
+def first_mode(data: Data) -> ReadMode:
     table, roots = data.table, data.weights.roots
     centring = Centring(roots=roots)
     sample = table.sample() if data.center else None
     if sample is None:
-        return Guess(centring)
+        return ReadMode(centring)
     values = sample.values
     if roots is None:
         weights = np.full(len(values), 1 / len(values))
@@ -132,7 +137,7 @@ def first_guess(data: Data) -> Guess:
         weights = roots[sample.rows] ** 2
         values, weights = values[weights > 0], weights[weights > 0]
         if not weights.size:
-            return Guess(centring)
+            return ReadMode(centring)
         weights /= weights.sum()
     # About one of the rows, so that a constant column gets its exact value.
     base = values[weights.argmax()].copy()
@@ -143,16 +148,16 @@ def first_guess(data: Data) -> Guess:
         refuse_gaps(table)
         mean = np.where(np.isfinite(mean), mean, 0.0)
     if table.shifts_freely:
-        return Guess(centring.shifted_to(mean, 0.0, table.stored))
+        return ReadMode(centring.shifted_to(mean, 0.0, table.stored))
     values -= offset
     deviation = np.sqrt(np.einsum("i,ij,ij->j", weights, values, values))
-    return Guess(shifted(table, centring, mean, 0.0, deviation, _CENTRED))
+    return ReadMode(shifted(table, centring, mean, 0.0, deviation, _CENTRED))
 
 
 def survey(
     data: Data,
-    guess: Guess,
-    read: Callable[[Centring, Precision], Reading],
+    mode: ReadMode,
+    read: Callable[[Centring, Precision], PassResult],
     precision: Precision,
     inflation: float = 8.0,
 ) -> tuple[Any, Survey, int]:
@@ -162,23 +167,23 @@ def survey(
     """
     recentrings = count = 0
     while True:
-        precision = guess.widened(precision)
-        if precision.whole_shift and guess.centring.shift is not None:
-            whole = guess.centring._replace(shift=np.round(guess.centring.shift))
-            guess = guess._replace(centring=whole)
-        result, remainder, squares = read(guess.centring, precision)
+        precision = mode.widened(precision)
+        if precision.whole_shift and mode.centring.shift is not None:
+            whole = mode.centring._replace(shift=np.round(mode.centring.shift))
+            mode = mode._replace(centring=whole)
+        result, remainder, squares = read(mode.centring, precision)
         raw = squares + data.weight * remainder**2
-        in_range, guess, checks = _check_range(data, guess, raw, precision.accumulator)
+        in_range, mode, checks = _check_range(data, mode, raw, precision.accumulator)
         count += 1 + checks
         if not in_range:
             continue
-        columns = _columns(data, guess.centring, remainder, np.maximum(squares, 0.0))
-        found = Survey(guess, remainder, columns, precision)
+        columns = _columns(data, mode.centring, remainder, np.maximum(squares, 0.0))
+        found = Survey(mode, remainder, columns, precision)
         # Squares that underflow say nothing of the shift, and are negligible if they got this far.
         least = data.weight * _SMALLEST_SQUARE[precision.accumulator]
         if recentrings == _RECENTRINGS or not np.count_nonzero(raw > inflation * squares + least):
             return result, found, count
-        recentrings, guess = recentrings + 1, found.recentred(data).guess
+        recentrings, mode = recentrings + 1, found.recentred(data).mode
 
 
 def _unit(centring: Centring) -> Host | None:
@@ -204,9 +209,9 @@ def _columns(data: Data, centring: Centring, remainder: Host, squares: Host) -> 
     )
 
 
-def _check_range(data: Data, guess: Guess, raw: Host, dtype: DType) -> tuple[bool, Guess, int]:
-    """Whether no square overflowed or underflowed, the next guess, and the passes this took."""
-    centring, checked = guess.centring, guess.underflow_is_checked
+def _check_range(data: Data, mode: ReadMode, raw: Host, dtype: DType) -> tuple[bool, ReadMode, int]:
+    """Whether no square overflowed or underflowed, the next mode, and the passes this took."""
+    centring, checked = mode.centring, mode.underflow_is_checked
     # The square of any float32 fits a float64, so only a float64 pass needs other units.
     if np.count_nonzero(raw < _LARGEST_SQUARES[dtype]) < len(raw):
         refuse_gaps(data.table)
@@ -216,12 +221,12 @@ def _check_range(data: Data, guess: Guess, raw: Host, dtype: DType) -> tuple[boo
             if centring.down is not None and (down == centring.down).all():
                 raise ValueError("X overflows float64. Divide it by a constant.")
             centring = centring._replace(down=down)
-        return False, Guess(centring, True, checked), 0
+        return False, ReadMode(centring, True, checked), 0
     small = raw < data.weight * _SMALLEST_SQUARE[dtype]
     # Whole numbers without weights are either equal or far apart.
     is_whole = data.table.stored.eps == 0 and data.weights.roots is None
     if checked or is_whole or not np.count_nonzero(small):
-        return True, guess, 0
+        return True, mode, 0
     if data.scale is not True and data.column_weight is None:
         unit, divisors = _unit(centring), np.where(data.scale, data.scale, 1.0)
         gain = 1 / (divisors if unit is None else unit * divisors)
@@ -234,7 +239,7 @@ def _check_range(data: Data, guess: Guess, raw: Host, dtype: DType) -> tuple[boo
         job = passes.magnitudes()._replace(dtype=exact, centring=centring)
         small &= to_host(data.table.fold(job)[0]) > 0
     if not small.any():
-        return True, guess._replace(underflow_is_checked=True), checks
+        return True, mode._replace(underflow_is_checked=True), checks
     if dtype == F64:
         centring = centring._replace(up=np.where(small, RESCALE, 1.0))
-    return False, Guess(centring, True, dtype == F64), checks
+    return False, ReadMode(centring, True, dtype == F64), checks

@@ -11,17 +11,17 @@ import numpy as np
 
 from longaxis.accuracy import Goal
 from longaxis.backends.centring import Centring
-from longaxis.dtypes import Array, Host, Parts
+from longaxis.dtypes import Array, Host, Parts, dot
 from longaxis.matrix import passes
 from longaxis.matrix.digest import Digest
 from longaxis.matrix.matrix import TOLERATED_OFFSET, Factor, Gram, Matrix, View, demeaned
 from longaxis.matrix.rounding import Rounding, along, freedom
-from longaxis.matrix.survey import Data, Reading, Survey, first_guess, survey
+from longaxis.matrix.survey import Data, PassResult, Survey, survey
 from longaxis.precisions.floats import FLOAT64
 from longaxis.precisions.precision import Precision
 from longaxis.runners.job import Pass
 
-type Reader = Callable[[Centring, Precision], Reading]
+type Reader = Callable[[Centring, Precision], PassResult]
 
 
 class TallMatrix(Matrix):
@@ -39,17 +39,17 @@ class TallMatrix(Matrix):
         return self.data.table.shape[1]
 
     def gram(self, precision: Precision) -> Gram:
-        (square, verdict), view, count = self._survey(self._read_gram, precision)
-        digest = partial(view.digest, square, verdict.relative, verdict.per_column)
-        rounding = view.rounding(verdict.relative, verdict.per_column)
-        rounding = rounding._replace(is_dither=verdict.is_dither)
+        (square, errors), view, count = self._survey(self._read_gram, precision)
+        digest = partial(view.digest, square, errors.relative, errors.per_column)
+        rounding = view.rounding(errors.relative, errors.per_column)
+        rounding = rounding._replace(is_dither=errors.is_dither)
         restricted = view.restrict_both(square)
         return Gram(view, count, view.survey.precision, rounding, restricted, digest)
 
     def implicit_gram(self, precision: Precision) -> Gram:
         measured, count = self.measure(precision)
         view = self._view(measured.survey.recentred(self.data, TOLERATED_OFFSET), measured.live)
-        precision = view.survey.guess.widened(precision)
+        precision = view.survey.mode.widened(precision)
         per_column = precision.rounding * view.survey.raw_squares(self.data)
         return Gram(view, count, precision, view.rounding(precision.rounding, per_column))
 
@@ -67,10 +67,8 @@ class TallMatrix(Matrix):
         return self._view(view.survey.recentred(self.data), view.live), count
 
     def _survey(self, read: Reader, precision: Precision) -> tuple[Any, TallView, int]:
-        data, known = self.data, self.survey
-        guess = first_guess(data) if known is None else known.recentred(data).guess
-        result, found, count = survey(data, guess, read, precision)
-        live = live_columns(found.columns.squares) if known is None else self.live
+        result, found, count = survey(self.data, self._next_mode(), read, precision)
+        live = live_columns(found.columns.squares) if self.survey is None else self.live
         return result, self._view(found, live), count
 
     def _view(self, found: Survey, live: Host | None) -> TallView:
@@ -79,32 +77,34 @@ class TallMatrix(Matrix):
     def _fold(self, job: Pass, centring: Centring, precision: Precision) -> Parts:
         return self.data.table.fold(job._replace(centring=centring, dtype=precision.operand))
 
-    def _read_moments(self, centring: Centring, precision: Precision) -> Reading:
+    def _read_moments(self, centring: Centring, precision: Precision) -> PassResult:
         parts = self._fold(passes.moments(), centring, precision)
-        return Reading.of(self.data, None, *map(self.data.table.backend.to_host, parts))
+        return PassResult.of(self.data, None, *map(self.data.table.backend.to_host, parts))
 
-    def _read_gram(self, centring: Centring, precision: Precision) -> Reading:
+    def _read_gram(self, centring: Centring, precision: Precision) -> PassResult:
         data, backend = self.data, self.data.table.backend
         job = passes.gram(precision, self.size, sums=data.center)
         parts = self._fold(job, centring, precision)
-        verdict, sums = (
-            precision.judge(precision, backend, parts),
-            parts[1] if data.center else None,
-        )
-        result = demeaned(data, parts[0], sums), verdict
-        return Reading.of(
-            data, result, sums if sums is None else backend.to_host(sums), verdict.squares
-        )
+        errors = precision.find_errors(precision, backend, parts)
+        sums = parts[1] if data.center else None
+        result = demeaned(data, parts[0], sums), errors
+        on_host = None if sums is None else backend.to_host(sums)
+        return PassResult.of(data, result, on_host, errors.squares)
 
-    def _read_triangle(self, centring: Centring, precision: Precision) -> Reading:
-        backend, center = self.data.table.backend, self.data.center
-        (factor,) = self._fold(passes.triangle(self.size, ones=center), centring, precision)
-        remainder = np.zeros(self.size)
-        if center:
+    def _read_triangle(self, centring: Centring, precision: Precision) -> PassResult:
+        (factor,) = self._fold(
+            passes.triangle(self.size, ones=self.data.center), centring, precision
+        )
+        return self._centred(factor)
+
+    def _centred(self, factor: Array) -> PassResult:
+        """From the R of the blocks, which follow a column of ones if the data is centred."""
+        backend, remainder = self.data.table.backend, np.zeros(self.size)
+        if self.data.center:
             remainder = backend.to_host(factor[0, 1:] / factor[0, 0])
             # A lone row leaves nothing but its mean.
             factor = factor[1:, 1:] if factor.shape[0] > 1 else factor[:, 1:] * 0.0
-        return Reading(factor, remainder, backend.to_host(backend.row_squares(factor.T)))
+        return PassResult(factor, remainder, backend.to_host(backend.row_squares(factor.T)))
 
 
 def live_columns(squares: Host) -> Host | None:
@@ -124,9 +124,9 @@ class TallView(View):
             self.inherited = Rounding(self.backend, inherited.rounding, noise)
 
     def rounding(self, relative: float, per_column: Host) -> Rounding:
-        """From the errors of a Gram matrix of the unscaled blocks."""
+        """Convert the errors of a Gram matrix of the unscaled blocks to this view's coordinates."""
         columns, drift = self.columns, self.remainder
-        # Below this, a poor shift adds under 1% to what the columns' own rounding does.
+        # The shift's distance from the mean is ignored if it adds under 1% to the rounding.
         harmless = 100 * relative * self.data.weight * len(per_column)
         if drift is not None and np.count_nonzero(drift * drift * harmless > per_column):
             drift = drift if columns.factor is None else drift * columns.factor
@@ -138,7 +138,7 @@ class TallView(View):
 
     def input_noise(self, vectors: Array, goal: Goal) -> tuple[Host, float]:
         noise = self._of_live(self.columns.rounding_noise(goal.dtype))
-        return along(self.backend, noise, vectors), float(freedom(self.backend, vectors) @ noise)
+        return along(self.backend, noise, vectors), dot(freedom(self.backend, vectors), noise)
 
     def squares_outside(self, vectors: Array) -> float:
         factor, remainder = self.columns.factor, self.survey.remainder

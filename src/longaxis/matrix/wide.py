@@ -9,11 +9,11 @@ import numpy as np
 from longaxis.accuracy import Goal
 from longaxis.backends.centring import Centring
 from longaxis.backends.libraries import to_host
-from longaxis.dtypes import F64, Array, DType, Host
+from longaxis.dtypes import F64, Array, DType, Host, dot
 from longaxis.matrix import passes
 from longaxis.matrix.matrix import TOLERATED_OFFSET, Factor, Gram, Matrix, View
 from longaxis.matrix.rounding import Rounding
-from longaxis.matrix.survey import Reading, Survey, first_guess, survey
+from longaxis.matrix.survey import PassResult, Survey, survey
 from longaxis.precisions.floats import FLOAT32, FLOAT64
 from longaxis.precisions.precision import Precision
 from longaxis.runners.job import Output, Pass
@@ -29,17 +29,17 @@ class WideMatrix(Matrix):
 
     def gram(self, precision: Precision) -> Gram:
         view, count = self.measure(precision)
-        precision = view.survey.guess.widened(precision)
+        precision = view.survey.mode.widened(precision)
         job = passes.gram(precision, self.data.table.shape[0], sums=False)
         square, *_ = parts = view._fold(job, precision.operand)
-        _, relative, per_row, is_dither = precision.judge(precision, view.backend, parts)
+        _, relative, per_row, is_dither = precision.find_errors(precision, view.backend, parts)
         rounding = Rounding(view.backend, relative, per_row, None, view.lift, is_dither)
         return Gram(view, count + 1, precision, rounding, view.restrict(view.restrict(square).T).T)
 
     def implicit_gram(self, precision: Precision) -> Gram:
         measured, count = self.measure(precision)
         view = self._view(measured.survey.recentred(self.data, TOLERATED_OFFSET))
-        precision = view.survey.guess.widened(precision)
+        precision = view.survey.mode.widened(precision)
         _, squares = view._fold(passes.moments(), precision.operand)
         per_row = precision.rounding * to_host(squares)
         rounding = Rounding(view.backend, precision.rounding, per_row, columns_of=view.lift)
@@ -55,26 +55,26 @@ class WideMatrix(Matrix):
         is_rough = precision.accumulator != F64 and data.scale is not True
         precision = FLOAT32 if is_rough and data.table.sums_float32("thin", 1) else FLOAT64
         if found is None or not self._has_measured(precision):
-            guess = first_guess(data) if found is None else found.recentred(data).guess
             # Later passes get a better shift, so only the variances depend on this one.
             inflation = 8.0 if data.scale is True else 256.0
-            _, found, count = survey(data, guess, self._read_moments, precision, inflation)
+            mode = self._next_mode()
+            _, found, count = survey(data, mode, self._read_moments, precision, inflation)
         return self._view(found.recentred(data)), count
 
     def _view(self, found: Survey) -> WideView:
         return WideView(WideMatrix(self.data, found), found)
 
-    def _read_moments(self, centring: Centring, precision: Precision) -> Reading:
+    def _read_moments(self, centring: Centring, precision: Precision) -> PassResult:
         job = passes.line_moments()._replace(dtype=precision.operand, centring=centring)
         moments = to_host(self.data.table.map(job, Output(2, F64)))
-        return Reading.of(self.data, None, moments[:, 0], moments[:, 1])
+        return PassResult.of(self.data, None, moments[:, 0], moments[:, 1])
 
 
 class WideView(View):
-    """Centring makes the roots of the weights a null vector of Dᵀ.
+    """Centred rows sum to 0, so Dᵀ maps one vector to 0: the square roots of the row weights.
 
-    A reflection takes that vector to the first coordinate, which is dropped. This removes the
-    null direction, and with it whatever the shift leaves of the mean.
+    A Householder reflection takes that vector to the first coordinate, which is dropped. That also
+    centres the data exactly, even if the shift that was subtracted is not quite the mean.
     """
 
     def __init__(self, matrix: WideMatrix, found: Survey) -> None:
@@ -83,15 +83,15 @@ class WideView(View):
         self._mirror: Array | None = None
         if self.size < self._rows:
             mirror = np.ones(self._rows) if roots is None else roots[:]
-            mirror /= np.linalg.norm(mirror)
+            mirror /= math.sqrt(dot(mirror, mirror))
             mirror[0] += 1.0
             self._mirror = self.backend.asarray(mirror / math.sqrt(mirror[0]))
 
     def input_noise(self, vectors: Array, goal: Goal) -> tuple[Host, float]:
-        """The noise of many columns reaches every direction. The axes add their own, later.
+        """One level L for all directions, since each mixes the rounding Pⱼ of many columns.
 
-        A column that is far noisier than the rest takes up one direction, and spares the others:
-        the level L solves rows · L = Σⱼ min(Pⱼ, L).
+        A column that is far noisier than the rest takes up one direction and spares the others, so
+        L solves rows · L = Σⱼ min(Pⱼ, L). `finish.py` later adds the rounding along each axis.
         """
         noise, count = self.columns.rounding_noise(goal.dtype), vectors.shape[1]
         level = float(noise.sum()) / self._rows
@@ -132,9 +132,9 @@ class WideView(View):
     def _reflect(self, matrix: Array) -> Array:
         """In the matrix's own memory."""
         assert self._mirror is not None
-        along = self.backend.matmul(self._mirror[None, :], matrix)[0, :]
+        along = self.backend.combine_rows(self._mirror, matrix)
         return self.backend.subtract_outer(matrix, self._mirror, along)
 
     def _job(self, job: Pass, dtype: DType = F64) -> Pass:
-        centring = self.survey.guess.centring.times(self.columns.factor)
+        centring = self.survey.mode.centring.times(self.columns.factor)
         return job._replace(dtype=dtype, centring=centring, axis=1)

@@ -6,20 +6,20 @@ scores = ((x − mean) / scale) · axesᵀ · gains
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import array_api_compat as compat
 import numpy as np
 
 from longaxis.accuracy import DEFAULT_TOL
+from longaxis.backends.affine_steps import AffineSteps
 from longaxis.backends.centring import Centring
 from longaxis.backends.cuda.copies import Memo, Operands
-from longaxis.backends.tracing import Steps
 from longaxis.dtypes import EPS, F32, F64, TINY, Array, DType, Host, two_sum
 from longaxis.matrix import passes
 from longaxis.matrix.survey import shifted
 from longaxis.runners.job import Output
-from longaxis.tables.gaps import refuse_gaps
+from longaxis.tables.gap_checks import refuse_gaps
 from longaxis.tables.table import Table
 
 _NEAR = 4.0
@@ -207,7 +207,7 @@ class FewRows(NamedTuple):
         return scores if last @ last < np.inf else None
 
 
-def is_few_rows(rows: Any, *, after_fit: bool = False) -> bool:
+def is_few_rows(rows: object, *, after_fit: bool = False) -> bool:
     most = _FEW_AFTER_FIT if after_fit else _FEW_ENTRIES
     return type(rows) is np.ndarray and rows.ndim == 2 and rows.size <= most
 
@@ -262,15 +262,15 @@ def inverse_transform(
     return table.map(job, Output(map.width, dtype, refuse_gaps))
 
 
-def steps(map: AffineMap, dtype: DType, gains: Host | None) -> Steps:
+def steps(map: AffineMap, dtype: DType, gains: Host | None) -> AffineSteps:
     """`transform`, for a framework to record."""
     matrix = map.forward(gains).astype(map.operand(dtype, divides=gains is not None))
-    return Steps(matrix, dtype, map.mean.astype(F64), map.mean_low)
+    return AffineSteps(matrix, dtype, map.mean.astype(F64), map.mean_low)
 
 
-def steps_back(map: AffineMap, dtype: DType, whiten: bool) -> Steps:
+def steps_back(map: AffineMap, dtype: DType, whiten: bool) -> AffineSteps:
     matrix = map.backward(whiten).astype(map.operand(dtype, divides=False))
-    return Steps(matrix, dtype, bias=map.centre)
+    return AffineSteps(matrix, dtype, bias=map.centre)
 
 
 @np.errstate(over="ignore")

@@ -68,7 +68,7 @@ def log_likelihood(model: Model, table: Table, dtype: DType, output: DType | Non
 def as_factors(model: Model) -> tuple[Normal, Host]:
     """The same distribution for rows with gaps, and the sign of each factor's square."""
     # Filling gaps does not depend on how small a noise is that is too small to measure.
-    map, (deviations, noise) = model.map, floored(model._replace(tail_doubt=0.0))
+    map, (deviations, noise) = model.map, floored(model._replace(tail_error=0.0))
     if model.n_components >= model.dimensions:
         noise = float(deviations.min())
     # After an edit, a component can have less variance than the noise.
@@ -81,13 +81,13 @@ def as_factors(model: Model) -> tuple[Normal, Host]:
 
 
 def noise_deviation(model: Model) -> float:
-    warn_if_tail_is_in_doubt(model)
+    warn_if_tail_is_inaccurate(model)
     return model.noise_deviation
 
 
-def warn_if_tail_is_in_doubt(model: Model) -> None:
+def warn_if_tail_is_inaccurate(model: Model) -> None:
     """Here and not in the fit, since a program that only transforms does not depend on it."""
-    if model.tail_doubt > DERIVED_TOL * model.tail_share:
+    if model.tail_error > DERIVED_TOL * model.tail_share:
         warn_inaccurate(
             "This result may be more than 1% off. It depends on the variance outside the "
             "components, which is too small for the solver that ran to measure. Fit all the rows "

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Block
 from longaxis.dtypes import F64, Array, DType, Host
 from longaxis.model.affine import reciprocal
 from longaxis.model.record import Model
 from longaxis.runners.job import Output, Pass
-from longaxis.tables.gaps import refuse_gaps
+from longaxis.tables.gap_checks import refuse_gaps
 from longaxis.tables.table import Table
 
 _SMALL_TAIL = 1e-7

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def attribute(map: AffineMap, name: str) -> Host:
     return np.asarray(values[name], map.dtype)
 
 
-def differing(model: Model | None, attributes: Mapping[str, Any], memo: Memo) -> dict[str, Host]:
+def differing(model: Model | None, attributes: Mapping[str, object], memo: Memo) -> dict[str, Host]:
     """The edits among an estimator's attributes, on the host."""
     # scikit-learn's scalers use None for a step that is left out.
     neutral = {MEAN: 0.0, SCALE: 1.0}

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import os
 import secrets
 import shutil
 import zipfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -18,17 +20,78 @@ from numpy.lib import format as npy
 from longaxis.dtypes import Host
 from longaxis.model.schema import FORMAT_VERSION
 
+type PathOrFile = str | os.PathLike[str] | IO[bytes]
 
-def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
+
+def write(target: PathOrFile, contents: Mapping[str, object]) -> None:
     arrays: dict[str, Any] = {"format_version": np.array(FORMAT_VERSION)}
 
-    def set_aside(array: Any) -> Any:
+    def set_aside(array: Host | np.generic) -> object:
         if isinstance(array, np.generic):
             return array.item()
         arrays[name := f"array_{len(arrays)}"] = array
         return {"array": name}
 
     arrays["header"] = np.frombuffer(json.dumps(contents, default=set_aside).encode(), np.uint8)
+    if isinstance(target, str | os.PathLike):
+        _write_path(target, arrays)
+    else:
+        _write_object(_binary(target, "write"), arrays)
+
+
+def opened(source: PathOrFile) -> IO[bytes]:
+    """For `read`. A file object is copied, so it need not seek, and is not closed with the copy."""
+    if isinstance(source, bytes) and 0 in source:
+        raise TypeError("These bytes are no path. If they hold a model, pass io.BytesIO(data).")
+    if isinstance(source, str | bytes | os.PathLike):
+        return open(source, "rb")
+    if not (data := _binary(source, "read").read()):
+        raise ValueError(
+            f"{name_of(source)} has nothing left to read. If the model was just saved to it, call "
+            "its seek(0) first."
+        )
+    return io.BytesIO(data)
+
+
+def name_of(source: PathOrFile) -> str:
+    """For messages."""
+    if isinstance(source, str | bytes | os.PathLike):
+        return str(source)
+    return name if isinstance(name := getattr(source, "name", None), str) else "The file object"
+
+
+def _binary(file: IO[bytes], method: str) -> IO[bytes]:
+    if not hasattr(file, method):
+        raise TypeError(
+            f"path must be a path, or a binary file object with a {method} method, not "
+            f"{type(file).__name__}."
+        )
+    # The wrappers of tempfile are text files without being of that class.
+    if isinstance(file, io.TextIOBase) or isinstance(
+        getattr(file, "buffer", None), io.BufferedIOBase
+    ):
+        raise TypeError(f"{name_of(file)} is open for text. Open it with the mode '{method[0]}b'.")
+    return file
+
+
+def _write_object(file: IO[bytes], arrays: dict[str, Any]) -> None:
+    # In memory first, since a zip archive is written with seeks, which an upload cannot make.
+    archive = io.BytesIO()
+    np.savez(archive, **arrays)
+    rest = archive.getvalue()
+    # An unbuffered file may take only a part. Some other objects return no count.
+    while (count := file.write(rest)) is not None and count < len(rest):
+        if not count:
+            raise OSError(
+                f"{name_of(file)} took none of the last {len(rest):,} bytes of the model."
+            )
+        rest = rest[count:]
+    # Or a program that now reads the file by its name would find it empty.
+    if hasattr(file, "flush"):
+        file.flush()
+
+
+def _write_path(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:
     # Beside the target, so that the rename is atomic and a failure leaves the old file whole.
     target = Path(path).resolve()
     temporary = target.with_name(f".{secrets.token_hex(8)}.tmp")
@@ -48,11 +111,11 @@ def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def read(file: Any) -> tuple[int, Any]:
+def read(file: IO[bytes]) -> tuple[int, Any]:
     """The format version and, unless that is newer than this release, the contents."""
     with zipfile.ZipFile(file) as archive:
         # So nothing that a file claims can take more memory than the file itself.
-        if sum(member.file_size for member in archive.infolist()) > os.fstat(file.fileno()).st_size:
+        if sum(member.file_size for member in archive.infolist()) > file.seek(0, os.SEEK_END):
             raise ValueError("it unpacks to more than its own size")
         # NumPy stops reading at an array's end, and so can miss a wrong checksum.
         if (damaged := archive.testzip()) is not None:
@@ -66,7 +129,7 @@ def read(file: Any) -> tuple[int, Any]:
         unread = {name.removesuffix(".npy") for name in archive.namelist()}
         unread -= {"format_version", "header"}
 
-        def fill_in(saved: dict[str, Any]) -> Any:
+        def fill_in(saved: dict[str, str]) -> dict[str, str] | Host:
             if saved.keys() != {"array"}:
                 return saved
             unread.remove(saved["array"])

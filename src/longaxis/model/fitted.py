@@ -14,7 +14,7 @@ from longaxis.tables.layout import Layout
 class Settings(NamedTuple):
     """The validated parameters that decide a result."""
 
-    n_components: int | float | Literal["mle", "parallel"] | None = None
+    n_components: int | float | Literal["mle", "parallel", "cv"] | None = None
     solver: str = "auto"
     tol: float | None = None
     whiten: bool = False
@@ -24,6 +24,7 @@ class Settings(NamedTuple):
     seed: int = 0
     imputes: bool = False
     column_weight: Host | None = None
+    robust: bool = False
 
 
 class Stream(NamedTuple):

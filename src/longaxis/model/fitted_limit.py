@@ -30,6 +30,8 @@ def fitted_limit(left_out: Host, multiplicities: Host, freedom: float, alpha: fl
     groups = np.unique(np.round(np.log(np.maximum(values, 1e-9)) / _SAME), return_inverse=True)[1]
     counts = np.bincount(groups, given)
     values = np.append(np.bincount(groups, given * values) / counts, 0.0)
+    # Rows of weight 0 add null directions, which are no dimensions. They are the smallest values.
+    counts = np.diff(np.minimum(np.cumsum(counts[::-1]), freedom), prepend=0)[::-1]
     counts = np.append(counts, max(freedom - counts.sum(), 0.0))
     # The search is on a scale of logarithms, since the mean can be a tiny share of the largest.
     low, high = math.log(1e-9 * (values @ counts) / counts.sum()), -1e-12

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from types import UnionType
 from typing import Any
 
 import numpy as np
 
 from longaxis.dtypes import F32, F64, Host
-from longaxis.model import format_2, schema
+from longaxis.model import format_2, format_3, schema
 from longaxis.model.fitted import Fitted
 from longaxis.model.report import Report
 from longaxis.old_pickles import SETTINGS, Record
@@ -25,7 +26,7 @@ _KEYS = {
     "Part": "weight mean mean_low unit matrix is_gram noise rounding level",
 }
 
-LATER_PARAMETERS = {"missing": "raise", "column_weight": None}
+LATER_PARAMETERS = {"missing": "raise", "column_weight": None, **format_3.LATER_PARAMETERS}
 """Those that format 1 did not have, with the values that change nothing."""
 
 
@@ -49,7 +50,7 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def migrate(state: Any) -> Fitted:
+def migrate(state: object) -> Fitted:
     old = _with_keys(plain(state), "layout settings solved stream")
     layout, settings, model, stream = (old[k] for k in ("layout", "settings", "solved", "stream"))
     _check_types(layout, named=bool)
@@ -59,7 +60,7 @@ def migrate(state: Any) -> Fitted:
     if type(settings["n_components"]) is int:
         # Masked columns could have components, which a stream no longer finds.
         settings["n_components"] = min(settings["n_components"], unmasked)
-    saved = {
+    saved: dict[str, object] = {
         "columns": {
             "count": layout["width"],
             "labels": layout["names"],
@@ -70,16 +71,17 @@ def migrate(state: Any) -> Fitted:
         "model": None if model is None else _model(model, layout["masked"]),
         "stream": None if stream is None else _stream(stream),
     }
-    return schema.load(format_2.migrate(saved), stream["waiting"] if stream else None)
+    saved = format_3.migrate(format_2.migrate(saved))
+    return schema.load(saved, stream["waiting"] if stream else None)
 
 
-def _with_keys(old: dict[str, Any], keys: str) -> dict[str, Any]:
+def _with_keys[V](old: dict[str, V], keys: str) -> dict[str, V]:
     if old.keys() != set(keys.split()):
         raise ValueError(f"expected the keys {keys.split()}")
     return old
 
 
-def _check_types(old: dict[str, Any], **types: Any) -> None:
+def _check_types(old: dict[str, object], **types: type | UnionType) -> None:
     """For the fields that do not reach the schema as they are."""
     for key, expected in types.items():
         if not isinstance(old[key], expected):
@@ -93,12 +95,12 @@ def _labelling(layout: dict[str, Any]) -> str:
     return "positions" if are_integers else "keys"
 
 
-def _renamed(old: dict[str, Any], **new_from_old: str) -> dict[str, Any]:
+def _renamed[V](old: dict[str, V], **new_from_old: str) -> dict[str, V]:
     new_names = {before: after for after, before in new_from_old.items()}
     return {new_names.get(name, name): value for name, value in old.items()}
 
 
-def _model(old: dict[str, Any], masked: list[int]) -> dict[str, Any]:
+def _model(old: dict[str, Any], masked: list[int]) -> dict[str, object]:
     _check_types(old, tail_rounding=float | int)
     if old["tail"].dtype.kind != "f" or old["tail"].shape != (3,):
         raise ValueError("tail: expected three sums")
@@ -109,7 +111,7 @@ def _model(old: dict[str, Any], masked: list[int]) -> dict[str, Any]:
     left_out = min(samples - 1, varying) - len(old["shares"])
     shares, multiplicities = _with_power_sums(old["tail"], max(left_out, 1))
     # The rule by which format 1 warned.
-    in_doubt = (
+    is_rough = (
         left_out > 0 and report["above_noise"].all() and old["tail"][0] < 4 * old["tail_rounding"]
     )
     return {
@@ -122,7 +124,7 @@ def _model(old: dict[str, Any], masked: list[int]) -> dict[str, Any]:
         **{key: old[key] for key in ("noise_levels", "shares", "total_deviation")},
         "tail_shares": shares,
         "tail_multiplicities": multiplicities,
-        "tail_doubt": old["tail_rounding"] if in_doubt else 0.0,
+        "tail_doubt": old["tail_rounding"] if is_rough else 0.0,
         "tail_noise": old["least_deviation"],
         "totals": _renamed(totals, whole_weights="whole"),
         "report": {**report, "gap_share": 0.0, "steps": 0, "thresholds": None},
@@ -145,8 +147,8 @@ def _with_power_sums(sums: Host, count: int) -> tuple[Host, Host]:
     return np.array([second / first]), np.array([first**2 / second])
 
 
-def _stream(old: dict[str, Any]) -> dict[str, Any]:
-    def digest(part: dict[str, Any]) -> dict[str, Any]:
+def _stream(old: dict[str, Any]) -> dict[str, object]:
+    def digest(part: dict[str, Any]) -> dict[str, object]:
         _check_types(part, is_gram=bool)
         kept = {name: value for name, value in part.items() if name != "is_gram"}
         if kept["matrix"].dtype == F32:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 
-def migrate(saved: Any) -> Any:
+def migrate(saved: dict[str, Any]) -> dict[str, object]:
     """The same fit with the keys of format 3."""
     if saved["model"] is None:
         return saved

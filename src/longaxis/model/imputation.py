@@ -8,14 +8,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from longaxis.backends.blocks import Block
-from longaxis.backends.gaps import by_factors, by_precision
+from longaxis.backends.base import Block
+from longaxis.backends.completion import by_factors, by_precision
 from longaxis.dtypes import F64, Array, DType, Host
 from longaxis.model import density
 from longaxis.model.normal import Normal
 from longaxis.model.record import Model
 from longaxis.runners.job import Output, Pass
-from longaxis.tables.gaps import refuse_infinity
+from longaxis.tables.gap_checks import refuse_infinity
 from longaxis.tables.table import Table
 from longaxis.tables.wrapped import WrappedTable
 
@@ -57,7 +57,7 @@ def log_likelihood(model: Model, table: Table, dtype: DType, output: DType | Non
     """Of the entries that were observed, under probabilistic PCA."""
     if not isinstance(table, FilledTable):
         return density.log_likelihood(model, table, dtype, output)
-    density.warn_if_tail_is_in_doubt(model)
+    density.warn_if_tail_is_inaccurate(model)
     normal, signs = density.as_factors(model)
     log_volumes = np.log(normal.unit[normal.varying]) + math.log(2 * math.pi) / 2
     task = partial(_log_likelihood, normal=_bare(normal))
@@ -79,7 +79,7 @@ def _standardised(block: Block, normal: Normal) -> Block:
 
 def _fill_and_go_on(
     block: Block, out: Array, *operands: Any, job: Pass, normal: Normal, places: Host, cells: int
-) -> Any:
+) -> object:
     backend, xp, rows = block.backend, block.backend.xp, block.dense()
     precision, factors, *later = operands
     if not normal.unit.any():
@@ -97,7 +97,7 @@ def _fill_and_go_on(
     return job.task(backend.block(rows, job.centring, F64), out, *later)
 
 
-def _copy(block: Block, out: Array) -> Any:
+def _copy(block: Block, out: Array) -> Array:
     rows, xp = block.dense(), block.backend.xp
     out[...] = xp.astype(rows, out.dtype, copy=False)
     # An infinity that has no gap in its row stays in its own column.

@@ -11,7 +11,7 @@ from scipy import special
 
 from longaxis.accuracy import DERIVED_TOL
 from longaxis.dtypes import EPS, F64
-from longaxis.model.density import warn_if_tail_is_in_doubt
+from longaxis.model.density import warn_if_tail_is_inaccurate
 from longaxis.model.fitted import Settings
 from longaxis.model.fitted_limit import fitted_limit
 from longaxis.model.record import Model
@@ -49,7 +49,7 @@ def control_limits(
     # Under sampling weights, the average row pulls the model less than one of `rows` equal ones.
     pull = 0.0 if not fitted else 1.0 if totals.whole else min(rows / totals.weighted_rows, 1.0)
     t2 = _between(
-        lambda: _hotelling(rank, rows, alpha),
+        lambda: hotelling_limit(rank, rows, alpha),
         lambda: _fitted_hotelling(rank, rows, settings.center, alpha),
         # In simulations, T² falls faster than the residual does.
         math.sqrt(pull),
@@ -73,7 +73,7 @@ def _fitted_hotelling(rank: int, rows: float, center: bool, alpha: float) -> flo
     return float(most * special.betainccinv(rank / 2, (freedom - rank) / 2, alpha)) if rank else 0.0
 
 
-def _hotelling(rank: int, rows: float, alpha: float) -> float:
+def hotelling_limit(rank: int, rows: float, alpha: float) -> float:
     """k (n² − 1) / (n (n − k)) · F(k, n − k), for a row that was not in the fit."""
     if rank == 0 or rows <= rank:
         return math.inf if rank else 0.0
@@ -82,7 +82,7 @@ def _hotelling(rank: int, rows: float, alpha: float) -> float:
 
 
 def _residual(model: Model, settings: Settings, rows: float, alpha: float, fitted: bool) -> float:
-    warn_if_tail_is_in_doubt(model)
+    warn_if_tail_is_inaccurate(model)
     map, totals, total = model.map, model.totals, model.total_deviation
     kept, left_out = model.shares[map.counted], model.dimensions - model.n_components
     tail = (model.tail_shares, model.tail_multiplicities)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class Normal(NamedTuple):
         precision, factors = table.runner.operands(memo, _as_given, self.precision, self.factors)
         return self._replace(precision=precision, factors=factors)
 
-    def job(self, table: Table, task: Callable[..., Any], *operands: Array | None) -> Pass:
+    def job(self, table: Table, task: Callable[..., object], *operands: Array | None) -> Pass:
         """The task gets the precision, the factors, these operands, and its `cells`."""
         cells = int(min(table.runner.block_bytes // 8, table.runner.budget // 1024))
         matrix = self.factors if self.precision is None else self.precision

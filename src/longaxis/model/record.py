@@ -25,8 +25,8 @@ class Model(NamedTuple):
     tail_shares: Host
     """The shares that were left out, or a few that stand in for them."""
     tail_multiplicities: Host
-    tail_doubt: float
-    """The error of their sum where it misses the contract, as with a forced solver, or else 0."""
+    tail_error: float
+    """The error of their sum if it misses the contract, as with a named solver, or else 0."""
     tail_noise: float
     """The noise level of a typical direction that was left out."""
     totals: Totals
@@ -37,6 +37,11 @@ class Model(NamedTuple):
     @property
     def n_components(self) -> int:
         return len(self.shares)
+
+    @property
+    def knows_rows(self) -> bool:
+        """False for a covariance that came without its number of rows."""
+        return self.totals.rows > 0
 
     @property
     def tail_share(self) -> float:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from longaxis.dtypes import Host
+from longaxis.dtypes import F32, Host
 
 _PUBLIC = (
     *("solver", "device", "reason", "passes", "condition", "digits", "error", "axis_error"),
-    *("gap_share", "steps", "thresholds", "kernels"),
+    *("gap_share", "steps", "thresholds", "kernels", "cross_validation", "outliers"),
 )
 
 
@@ -51,6 +51,11 @@ class Report:
         The steps of expectation and maximisation that the gaps took. 0 without gaps.
     thresholds : ndarray of shape (min(n_samples, n_features),) or None
         After parallel analysis, the share of the variance that each component had to exceed.
+    cross_validation : tuple of float, or None
+        After n_components="cv", entry i is the mean log-likelihood of a held-out row under i + 1
+        components. The highest one was chosen.
+    outliers : ndarray of int, or None
+        After robust=True, the positions of the rows that the fit left out, in rising order.
 
     Examples
     --------
@@ -73,6 +78,8 @@ class Report:
     steps: int = 0
     thresholds: Host | None = None
     kernels: str | None = None
+    cross_validation: tuple[float, ...] | None = None
+    outliers: Host | None = None
 
     @property
     def condition(self) -> float:
@@ -110,7 +117,7 @@ class Report:
         names = ("error", "axis_error", "singular_values", "counted")
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: dict[str, object] | tuple[None, dict[str, object]]) -> None:
         # Format 1 pickled it with slots, which come second in a pair.
         vars(self).update(state[1] if isinstance(state, tuple) else state)
 
@@ -125,6 +132,7 @@ class Report:
             **({"kernels": self.kernels} if self.kernels else {}),
             "passes": str(self.passes),
             **({"gaps": f"{self.gap_share:.2%}, in {self.steps} steps"} if self.steps else {}),
+            **({} if self.outliers is None else {"outliers": f"{len(self.outliers):,} left out"}),
             "condition": f"{self.condition:.3g}",
             "digits": digits + (f" (leaving out {noise} at the noise level)" if noise else ""),
             "axis error": f"at most {self.axis_error[self.counted].max(initial=0.0):.1e}",
@@ -133,9 +141,11 @@ class Report:
         return "\n".join(f"{name:<12}{value}" for name, value in rows.items())
 
 
-def _plain(value: Any) -> Any:
-    if np.ndim(value):
+def _plain(value: object) -> object:
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, np.ndarray):
         # A list must hold numbers alone, so an estimate without a bound gets the largest.
-        return np.nan_to_num(value, nan=np.finfo(value.dtype).max).tolist()
+        return np.nan_to_num(value, nan=np.finfo(np.promote_types(value.dtype, F32)).max).tolist()
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,4 +1,4 @@
-"""Format 3: a fit as plain dicts, lists, numbers, text and arrays, for files and pickles alike.
+"""Format 4: a fit as plain dicts, lists, numbers, text and arrays, for files and pickles alike.
 
 Each key is written out beside the field that it fills, so a field can be renamed freely. A change
 to the keys needs a new FORMAT_VERSION, a migration, and fixtures of the new version in the tests.
@@ -7,8 +7,10 @@ to the keys needs a new FORMAT_VERSION, a migration, and fixtures of the new ver
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,20 +25,23 @@ from longaxis.model.record import Model
 from longaxis.model.report import Report
 from longaxis.tables.layout import Layout
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 type Sizes = dict[str, int]
 """The lengths that must agree across arrays: d columns, v of them that vary, k components, and t
 shares in the tail."""
 
 
-class _Kind(NamedTuple):
-    load: Callable[[Any, Sizes], Any]
+@dataclass(frozen=True)
+class _Kind[T]:
+    """How one kind of value is checked as it is loaded, and made plain to be saved."""
+
+    load: Callable[[object, Sizes], T]
     """Raises ValueError for a value that is not of this kind."""
-    dump: Callable[[Any], Any] = lambda value: value
+    dump: Callable[[Any], object] = lambda value: value
 
 
-def _expect(holds: Any, expected: str) -> None:
+def _expect(holds: object, expected: str) -> None:
     if not holds:
         raise ValueError(f"expected {expected}")
 
@@ -47,8 +52,8 @@ def _sized(name: str, length: int, sizes: Sizes) -> None:
         _expect(sizes.setdefault(name, length) == length, f"{name} = {sizes[name]}, not {length}")
 
 
-def _plain(kind: type, holds: Callable[[Any, Sizes], Any], expected: str) -> _Kind:
-    def load(value: Any, sizes: Sizes) -> Any:
+def _plain[T](kind: Callable[..., T], holds: Callable[[T, Sizes], bool], expected: str) -> _Kind[T]:
+    def load(value: Any, sizes: Sizes) -> T:
         is_typed = type(value) is kind or (kind is float and type(value) is int)
         _expect(is_typed and holds(value, sizes), expected)
         return kind(value)
@@ -56,13 +61,14 @@ def _plain(kind: type, holds: Callable[[Any, Sizes], Any], expected: str) -> _Ki
     return _Kind(load, kind)
 
 
-def _one_of(*texts: str) -> _Kind:
+def _one_of(*texts: str) -> _Kind[str]:
     return _plain(str, lambda text, _: text in texts, f"one of {texts}")
 
 
-def _array(*shape: str, dtypes: tuple[Any, ...] = (F64,), signed: bool = False) -> _Kind:
-    def load(value: Any, sizes: Sizes) -> Any:
-        _expect(isinstance(value, np.ndarray) and value.ndim == len(shape), f"an array of {shape}")
+def _array(*shape: str, dtypes: tuple[object, ...] = (F64,), signed: bool = False) -> _Kind[Host]:
+    def load(value: object, sizes: Sizes) -> Host:
+        if not isinstance(value, np.ndarray) or value.ndim != len(shape):
+            raise ValueError(f"expected an array of {shape}")
         value = np.asarray(value, value.dtype.newbyteorder("="))
         _expect(value.dtype in dtypes, f"another type than {value.dtype}")
         for name, length in zip(shape, value.shape, strict=True):
@@ -75,29 +81,31 @@ def _array(*shape: str, dtypes: tuple[Any, ...] = (F64,), signed: bool = False) 
     return _Kind(load)
 
 
-def _either(test: Callable[[Any], bool], first: _Kind, second: _Kind) -> _Kind:
+def _either[T](test: Callable[[Any], bool], first: _Kind[T], second: _Kind[T]) -> _Kind[T]:
     return _Kind(
         lambda value, sizes: (first if test(value) else second).load(value, sizes),
         lambda value: (first if test(value) else second).dump(value),
     )
 
 
-def _optional(kind: _Kind) -> _Kind:
+def _optional(kind: _Kind[object]) -> _Kind[object]:
     return _either(lambda value: value is None, _Kind(lambda value, _: None), kind)
 
 
-def _several(kind: _Kind, length: str = "*") -> _Kind:
-    def load(items: Any, sizes: Sizes) -> tuple[Any, ...]:
-        _expect(isinstance(items, list), "a list")
+def _several[T](kind: _Kind[T], length: str = "*") -> _Kind[tuple[T, ...]]:
+    def load(items: object, sizes: Sizes) -> tuple[T, ...]:
+        if not isinstance(items, list):
+            raise ValueError("expected a list")
         _sized(length, len(items), sizes)
         return tuple(kind.load(item, sizes) for item in items)
 
     return _Kind(load, lambda items: [kind.dump(item) for item in items])
 
 
-def _record(make: Callable[..., Any], /, **keys: tuple[str, _Kind]) -> _Kind:
-    def load(saved: Any, sizes: Sizes) -> Any:
-        _expect(isinstance(saved, dict) and saved.keys() == keys.keys(), f"the keys {list(keys)}")
+def _record[T](make: Callable[..., T], /, **keys: tuple[str, _Kind[object]]) -> _Kind[T]:
+    def load(saved: object, sizes: Sizes) -> T:
+        if not isinstance(saved, dict) or saved.keys() != keys.keys():
+            raise ValueError(f"expected the keys {list(keys)}")
         fields = {}
         for key, (field, kind) in keys.items():
             try:
@@ -106,7 +114,7 @@ def _record(make: Callable[..., Any], /, **keys: tuple[str, _Kind]) -> _Kind:
                 raise ValueError(f"{key}: {error}") from None
         return make(**fields)
 
-    def dump(record: Any) -> dict[str, Any]:
+    def dump(record: T) -> dict[str, object]:
         return {key: kind.dump(getattr(record, field)) for key, (field, kind) in keys.items()}
 
     return _Kind(load, dump)
@@ -116,10 +124,11 @@ _FLAG = _plain(bool, lambda *_: True, "true or false")
 _TEXT = _plain(str, lambda *_: True, "text")
 _COUNT = _plain(int, lambda value, _: value >= 0, "a whole number")
 _AMOUNT = _plain(float, lambda value, _: value >= 0, "a number that is not negative")
+_FINITE = _plain(float, lambda value, _: abs(value) < np.inf, "a finite number")
 _WIDTH = _plain(int, lambda value, sizes: 0 < value == sizes.setdefault("d", value), "d")
 _MASKED = _several(_plain(int, lambda value, sizes: 0 <= value < sizes["d"], "a column"))
 _DTYPE = _Kind(lambda name, sizes: np.dtype(_one_of("float32", "float64").load(name, sizes)), str)
-_ROUNDED: dict[str, Any] = {"dtypes": (F32, F64), "signed": True}
+_rounded_array = partial(_array, dtypes=(F32, F64), signed=True)
 
 _TOTALS = _record(
     Totals,
@@ -138,7 +147,7 @@ _LAYOUT = _record(
 )
 _WANTED = _either(
     lambda value: isinstance(value, str),
-    _one_of("mle", "parallel"),
+    _one_of("mle", "parallel", "cv"),
     _either(lambda value: isinstance(value, float), _AMOUNT, _COUNT),
 )
 _SETTINGS = _record(
@@ -153,12 +162,13 @@ _SETTINGS = _record(
     seed=("seed", _COUNT),
     imputes=("imputes", _FLAG),
     column_weight=("column_weight", _optional(_array("d"))),
+    robust=("robust", _FLAG),
 )
 _MAP = _record(
     AffineMap,
-    axes=("axes", _array("k", "d", **_ROUNDED)),
-    axes_low=("axes_low", _optional(_array("k", "d", **_ROUNDED))),
-    mean=("mean", _array("d", **_ROUNDED)),
+    axes=("axes", _rounded_array("k", "d")),
+    axes_low=("axes_low", _optional(_rounded_array("k", "d"))),
+    mean=("mean", _rounded_array("d")),
     mean_low=("mean_low", _array("d", signed=True)),
     scale=("scale", _optional(_array("d"))),
     deviations=("deviations", _array("k")),
@@ -181,6 +191,8 @@ _REPORT = _record(
     steps=("steps", _COUNT),
     thresholds=("thresholds", _optional(_array("*"))),
     kernels=("kernels", _optional(_TEXT)),
+    cross_validation=("cross_validation", _optional(_several(_FINITE))),
+    outliers=("outliers", _optional(_array("*", dtypes=(np.int64,)))),
 )
 _NORMAL = _record(
     Normal,
@@ -197,7 +209,7 @@ _MODEL = _record(
     total_deviation=("total_deviation", _AMOUNT),
     tail_shares=("tail_shares", _array("t")),
     tail_multiplicities=("tail_multiplicities", _array("t")),
-    tail_doubt=("tail_doubt", _AMOUNT),
+    tail_doubt=("tail_error", _AMOUNT),
     tail_noise=("tail_noise", _AMOUNT),
     totals=("totals", _TOTALS),
     report=("report", _REPORT),
@@ -205,7 +217,7 @@ _MODEL = _record(
 )
 
 
-def _digest(rows: str, *, is_gram: bool) -> _Kind:
+def _digest(rows: str, *, is_gram: bool) -> _Kind[Digest]:
     return _record(
         lambda **fields: Digest(is_gram=is_gram, **fields),
         weight=("weight", _AMOUNT),
@@ -240,22 +252,22 @@ _FITTED = _record(
     model=("model", _optional(_MODEL)),
     stream=("stream", _optional(_STREAM)),
 )
-_EDITS = _record(
+_EDITS: _Kind[dict[str, Host | None]] = _record(
     dict,
-    components=("components_", _optional(_array("*", "d", **_ROUNDED))),
-    mean=("mean_", _optional(_array("d", **_ROUNDED))),
+    components=("components_", _optional(_rounded_array("*", "d"))),
+    mean=("mean_", _optional(_rounded_array("d"))),
     explained_variance=("explained_variance_", _optional(_array("*", dtypes=(F32, F64)))),
     scale=("scale_", _optional(_array("d", dtypes=(F32, F64)))),
     feature_names=("feature_names_in_", _optional(_several(_TEXT, "d"))),
 )
 
 
-def dump_edits(edits: dict[str, Host]) -> dict[str, Any]:
+def dump_edits(edits: dict[str, Host]) -> object:
     unedited = dict.fromkeys((*EDITABLE, "feature_names_in_"))
     return _EDITS.dump(SimpleNamespace(**unedited | edits))
 
 
-def load_edits(saved: Any, fitted: Fitted | None) -> dict[str, Host]:
+def load_edits(saved: dict[str, object], fitted: Fitted | None) -> dict[str, Host]:
     # Assigned axes may have other columns than the fitted ones.
     sizes = {"d": fitted.layout.width} if fitted and saved["components"] is None else {}
     edits = {name: value for name, value in _EDITS.load(saved, sizes).items() if value is not None}
@@ -264,15 +276,15 @@ def load_edits(saved: Any, fitted: Fitted | None) -> dict[str, Host]:
     return edits
 
 
-def dump(fitted: Fitted) -> dict[str, Any]:
+def dump(fitted: Fitted) -> object:
     assert fitted.stream is None or not fitted.stream.waiting
     return _FITTED.dump(fitted)
 
 
-def load(saved: Any, waiting: Any = None) -> Fitted:
-    """`waiting` holds the rows that format 1 saved undigested."""
+def load(saved: object, undigested: object = None) -> Fitted:
+    """`undigested` holds the rows of a stream that format 1 saved as they came."""
     sizes: Sizes = {}
-    fitted: Fitted = _FITTED.load(saved, sizes)
+    fitted = _FITTED.load(saved, sizes)
     layout, _, model, stream = fitted
     if model and (normal := model.gap_model):
         _expect((normal.precision is None) != (normal.factors is None), "a precision or factors")
@@ -283,7 +295,8 @@ def load(saved: Any, waiting: Any = None) -> Fitted:
     _expect(model is None or model.map.masked == layout.masked, "one list of masked columns")
     if stream is None:
         return fitted
-    waiting = _several(_array("*", "d", signed=True)).load(waiting or [], {"d": layout.width + 1})
+    batches = _several(_array("*", "d", signed=True))
+    waiting = batches.load(undigested or [], {"d": layout.width + 1})
     _expect(stream.gram or stream.factors or waiting or not stream.totals.weight, "a digest")
     stream = stream._replace(waiting=waiting, waiting_rows=sum(map(len, waiting)))
     return fitted._replace(stream=stream)

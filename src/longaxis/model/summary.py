@@ -13,7 +13,7 @@ import numpy as np
 from longaxis.dtypes import Host
 from longaxis.model.factors import Factors
 from longaxis.model.record import Model
-from longaxis.tables.labelling import new_frame
+from longaxis.tables.result_labels import new_frame
 
 _SHOWN_ROWS = 60
 _SHOWN_COLUMNS = 12

@@ -7,6 +7,9 @@ except ImportError as error:
         "longaxis.plot needs matplotlib. Install the plot extra: pip install 'longaxis[plot]'."
     ) from error
 
-from longaxis.plot.figures import axes, biplot, circle, scores, scree
+from longaxis.plot.figures import axes, biplot, circle, scores
+from longaxis.plot.outlier_map import outliers
+from longaxis.plot.profiles import contributions, loadings
+from longaxis.plot.variances import scree
 
-__all__ = ["axes", "biplot", "circle", "scores", "scree"]
+__all__ = ["axes", "biplot", "circle", "contributions", "loadings", "outliers", "scores", "scree"]

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.legend import Legend
 from matplotlib.lines import Line2D
 
 from longaxis.dtypes import Host
@@ -24,7 +25,7 @@ _LEGEND_ROWS = 21
 _LISTED = 40
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     name: str
     colour: Any
     marker: str = "o"
@@ -47,14 +48,14 @@ def draw_cloud(ax: Axes, points: Host, labels: Labels | None, colour: str = "C0"
     elif labels.classes:
         entries = _draw_classes(ax, points[rows], values[rows].astype(int), labels.classes)
     if missing.any():
-        entries.append(_Entry("(missing)", _GREY))
+        entries.append(Entry("(missing)", _GREY))
     if labels.classes is not None:
-        _legend_beside(ax, entries, labels.title)
+        legend_beside(ax, entries, labels.title)
     elif entries:
         _legend(ax, entries, loc="upper right")
 
 
-def _draw_classes(ax: Axes, points: Host, codes: Host, classes: list[str]) -> list[_Entry]:
+def _draw_classes(ax: Axes, points: Host, codes: Host, classes: list[str]) -> list[Entry]:
     counts, colours = np.bincount(codes), palette(len(classes))
     is_rare = (counts < _RARE * counts.max())[codes]
     rare = np.flatnonzero(is_rare)
@@ -68,9 +69,9 @@ def _draw_classes(ax: Axes, points: Host, codes: Host, classes: list[str]) -> li
             own = shapes[codes[rows]] if has_shapes else None
             Dots(ax, points[rows], outlined=outlined, shapes=own, array=codes[rows], **style)
     listed = np.sort(np.argsort(-counts, kind="stable")[:_LISTED])
-    entries = [_Entry(classes[i], colours[i], MARKERS[shapes[i]]) for i in listed]
+    entries = [Entry(classes[i], colours[i], MARKERS[shapes[i]]) for i in listed]
     if len(classes) > _LISTED:
-        entries.append(_Entry(f"and {len(classes) - _LISTED:,} more", "none"))
+        entries.append(Entry(f"and {len(classes) - _LISTED:,} more", "none"))
     return entries
 
 
@@ -81,7 +82,7 @@ def palette(count: int) -> Host:
     return colormaps["tab20"](np.r_[0:20:2, 1:20:2][:count])
 
 
-def _legend(ax: Axes, entries: list[_Entry], **style: Any) -> Any:
+def _legend(ax: Axes, entries: list[Entry], **style: Any) -> Legend:
     handles = [Line2D([], [], linestyle="", marker=e.marker, color=e.colour) for e in entries]
     # The names go in afterwards: matplotlib drops those that start with an underscore.
     legend = ax.legend(handles, ["-"] * len(handles), fontsize="small", handletextpad=0.1, **style)
@@ -90,7 +91,7 @@ def _legend(ax: Axes, entries: list[_Entry], **style: Any) -> Any:
     return legend
 
 
-def _legend_beside(ax: Axes, entries: list[_Entry], title: str) -> None:
+def legend_beside(ax: Axes, entries: list[Entry], title: str) -> None:
     """Outside the axes, where it hides no point."""
     legend = _legend(
         ax,

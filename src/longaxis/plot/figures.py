@@ -1,14 +1,12 @@
-"""The plots."""
+"""The plots on a plane of two components, or of two columns."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from longaxis.api.pca import PCA
 from longaxis.api.rotation import Rotation
@@ -16,96 +14,20 @@ from longaxis.dtypes import Host
 from longaxis.model.factors import Factors
 from longaxis.plot import inputs
 from longaxis.plot.arrows import draw_arrows
-from longaxis.plot.cloud import draw_cloud
-from longaxis.plot.labels import read_labels
-from longaxis.plot.marks import draw_ellipses, draw_row_names, draw_zero_lines
-from longaxis.plot.text import PLAIN, shortened, write
-
-_MOST_BARS = 60
-_LEAST_JUDGED = 25
-_PALE, _DARK_ORANGE = "#9ecae1", "#b35400"
-
-
-def scree(pca: PCA | Rotation, ax: Axes | None = None, *, top: int | None = None) -> Axes:
-    """The share of the variance in each component, and the running sum on a scale of its own.
-
-    After parallel analysis it also shows the thresholds, and the first components left out.
-
-    Parameters
-    ----------
-    pca : PCA or Rotation
-        A fitted model.
-    top : int or None, default=None
-        How many leading components to show.
-    ax : matplotlib Axes or None, default=None
-        None makes a new figure.
-
-    Returns
-    -------
-    matplotlib Axes
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from longaxis import PCA, plot
-    >>> X, species = load_iris(return_X_y=True)
-    >>> plot.scree(PCA().fit(X)).get_xlabel()
-    'Component'
-    """
-    _, model, factors, rotation = inputs.subject_of(pca, draws_thresholds=True)
-    shares, kept = factors.shares, model.n_components
-    thresholds = None if rotation else model.report.thresholds
-    if thresholds is not None:
-        # The ones that failed show why the choice fell where it did.
-        rejected = model.tail_shares[model.tail_multiplicities == 1]
-        shares = np.append(shares, np.sort(rejected)[::-1])[: len(thresholds)]
-        top = max(_LEAST_JUDGED, 2 * kept) if top is None else top
-    shares = shares[: inputs.read_top(top, len(shares))]
-    numbers, few = np.arange(1, len(shares) + 1), len(shares) <= _MOST_BARS
-    ax = _canvas(ax)
-    for part, colour, label in (
-        (slice(kept), "C0", "share"),
-        (slice(kept, None), _PALE, "left out"),
-    ):
-        if not len(shares[part]):
-            continue
-        if few:
-            ax.bar(numbers[part], shares[part], color=colour, label=label)
-        else:
-            # Bars thinner than a pixel come and go.
-            edges = np.append(numbers[part], numbers[part][-1] + 1) - 0.5
-            ax.stairs(shares[part], edges, fill=True, color=colour, linewidth=1, label=label)
-    if thresholds is not None:
-        ax.plot(numbers, thresholds[: len(shares)], "--", color="0.1", label="permuted data, 95%")
-    ax.set(xlabel="Component", ylabel="Share of the variance", ylim=(0, None))
-    if few:
-        ax.set_xlim(0.4, len(shares) + 0.6)
-    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5]))
-    if rotation and few:
-        ax.set_xticks(numbers, [shortened(name) for name in factors.names[: len(shares)]], **PLAIN)
-    # The running sum has its own scale, on which it cannot flatten the elbow.
-    right = ax.twinx()
-    ax.figure.sca(ax)
-    right.plot(numbers, np.cumsum(shares), ".-" if few else "-", color="C1", label="cumulative")
-    right.set(ylim=(0, 1.04))
-    right.set_ylabel("Cumulative share", color=_DARK_ORANGE)
-    right.tick_params(axis="y", labelcolor=_DARK_ORANGE)
-    for each in (ax, right):
-        each.yaxis.set_major_formatter(PercentFormatter(1))
-    handles = [*ax.get_legend_handles_labels()[0], *right.lines]
-    style = {"fontsize": "small", "frameon": False, "borderaxespad": 0, "columnspacing": 1}
-    ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, **style)
-    return ax
+from longaxis.plot.canvas import PALE, canvas, cloud_canvas, component_title
+from longaxis.plot.labels import LabelValues
+from longaxis.plot.marks import draw_row_names, draw_zero_lines
+from longaxis.plot.text import write
 
 
 def scores(
     pca: PCA | Rotation,
-    X: Any,
-    labels: Any = None,
+    X: object,
+    labels: LabelValues | None = None,
     *,
     components: Sequence[int] = (0, 1),
     continuous: bool | None = None,
-    row_names: Any = None,
+    row_names: Collection[object] | bool | None = None,
     ellipses: bool | float = False,
     ax: Axes | None = None,
 ) -> Axes:
@@ -145,25 +67,23 @@ def scores(
     'PC1 (92.5%)'
     """
     subject = inputs.subject_of(pca)
-    pair, coverage = (
-        inputs.read_components(subject.model, components),
-        inputs.read_coverage(ellipses),
-    )
+    pair = inputs.read_components(subject.model, components)
+    coverage = inputs.read_coverage(ellipses)
     whiten = isinstance(pca, PCA) and pca.whiten
     points = subject.scores(X, pair, whiten=whiten)
-    row_names = inputs.read_row_names(X, row_names, len(points))
-    ax = _cloud(ax, points, labels, continuous, "C0", coverage)
+    names = inputs.read_row_names(X, row_names, len(points))
+    ax = cloud_canvas(ax, points, labels, continuous, "C0", coverage)
     draw_zero_lines(ax)
-    if row_names is not None:
-        draw_row_names(ax, points, row_names)
+    if names is not None:
+        draw_row_names(ax, points, names)
     _name_components(ax, subject.factors, pair, ", whitened" if whiten else "")
     return ax
 
 
 def biplot(
     pca: PCA | Rotation,
-    X: Any,
-    labels: Any = None,
+    X: object,
+    labels: LabelValues | None = None,
     *,
     components: Sequence[int] = (0, 1),
     names: Sequence[str] | None = None,
@@ -203,13 +123,11 @@ def biplot(
     'PC1 (73.0%), whitened'
     """
     subject = inputs.subject_of(pca)
-    pair, coverage = (
-        inputs.read_components(subject.model, components),
-        inputs.read_coverage(ellipses),
-    )
+    pair = inputs.read_components(subject.model, components)
+    coverage = inputs.read_coverage(ellipses)
     names = inputs.read_names(subject.pca, names)
     top, points = inputs.read_top(top, len(names)), subject.scores(X, pair, whiten=True)
-    ax = _cloud(ax, points, labels, continuous, _PALE, coverage)
+    ax = cloud_canvas(ax, points, labels, continuous, PALE, coverage)
     draw_zero_lines(ax)
 
     loadings = subject.factors.loadings[pair].T
@@ -236,7 +154,7 @@ def circle(
     """The correlation circle: an arrow to each variable's correlations with two components.
 
     If those are uncorrelated, an arrow's squared length is the share of its variable that they
-    hold. After promax, an arrow can leave the circle.
+    hold. After promax or oblimin, an arrow can leave the circle.
 
     Parameters
     ----------
@@ -261,7 +179,7 @@ def circle(
     subject = inputs.subject_of(pca)
     pair = inputs.read_components(subject.model, components)
     names = inputs.read_names(subject.pca, names)
-    top, ax = inputs.read_top(top, len(names)), _canvas(ax)
+    top, ax = inputs.read_top(top, len(names)), canvas(ax)
     angles = np.linspace(0, 2 * np.pi, 361)
     ax.plot(np.cos(angles), np.sin(angles), color="0.4", linewidth=0.8)
     draw_zero_lines(ax)
@@ -274,8 +192,8 @@ def circle(
 
 def axes(
     pca: PCA | Rotation,
-    X: Any,
-    labels: Any = None,
+    X: object,
+    labels: LabelValues | None = None,
     *,
     columns: Sequence[int | str] = (0, 1),
     components: Sequence[int] | None = None,
@@ -315,44 +233,16 @@ def axes(
     pair = inputs.read_columns(names, columns)
     components = range(min(model.n_components, 2)) if components is None else components
     chosen = inputs.read_components(model, components, pair=False)
-    ax = _cloud(ax, inputs.columns_of(fitted, X, pair), labels, continuous, _PALE)
+    ax = cloud_canvas(ax, inputs.columns_of(fitted, X, pair), labels, continuous, PALE)
 
     units = np.ones(2) if model.map.scale is None else model.map.scale[pair]
     mean = (model.map.mean + model.map.mean_low)[pair]
     tips = mean + factors.loadings[chosen][:, pair] * units
-    draw_arrows(ax, mean, tips, [_title(factors, i) for i in chosen])
+    draw_arrows(ax, mean, tips, [component_title(factors, i) for i in chosen])
     # The axes are at right angles in scaled units, so those get equal lengths on the page.
     ax.set_aspect(units[0] / units[1], adjustable="datalim")
     write(ax.xaxis.label, names[pair[0]])
     write(ax.yaxis.label, names[pair[1]])
-    return ax
-
-
-def _canvas(ax: Axes | None) -> Axes:
-    if ax is None:
-        # Only here, so that programs with figures of their own never start a window system.
-        from matplotlib import pyplot
-
-        return pyplot.subplots(layout="constrained")[1]
-    if not isinstance(ax, Axes):
-        raise TypeError(f"ax must be one matplotlib Axes or None, not {type(ax).__name__}.")
-    return ax
-
-
-def _cloud(
-    ax: Axes | None,
-    points: Host,
-    labels: Any,
-    continuous: bool | None,
-    colour: str,
-    coverage: float | None = None,
-) -> Axes:
-    # Read first, so that bad labels leave no empty figure behind.
-    read = None if labels is None else read_labels(labels, len(points), continuous)
-    ax = _canvas(ax)
-    draw_cloud(ax, points, read, colour)
-    if coverage is not None:
-        draw_ellipses(ax, points, read, coverage)
     return ax
 
 
@@ -368,12 +258,6 @@ def _variables(
     return tips, named
 
 
-def _title(factors: Factors, component: int) -> str:
-    share = factors.shares[component]
-    percent = f"{share:.1%}" if share >= 0.001 else f"{100 * share:.1g}%"
-    return f"{factors.names[component]} ({percent})"
-
-
 def _name_components(ax: Axes, factors: Factors, pair: list[int], suffix: str) -> None:
-    write(ax.xaxis.label, _title(factors, pair[0]) + suffix)
-    write(ax.yaxis.label, _title(factors, pair[1]) + suffix)
+    write(ax.xaxis.label, component_title(factors, pair[0]) + suffix)
+    write(ax.yaxis.label, component_title(factors, pair[1]) + suffix)

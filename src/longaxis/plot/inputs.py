@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longaxis.api.base import Base
+from longaxis.api.applying import Applying
+from longaxis.api.diagnostics import Diagnostics
+from longaxis.api.intervals import Intervals
 from longaxis.api.parameters import is_count, refusal
 from longaxis.api.pca import PCA
 from longaxis.api.rotation import Rotation
@@ -19,19 +21,23 @@ from longaxis.model.factors import Factors
 from longaxis.model.record import Model
 from longaxis.model.summary import variable_names
 from longaxis.runners.job import Output
-from longaxis.tables.gaps import refuse_gaps
-from longaxis.tables.labelling import row_index
+from longaxis.tables.advice import rank_of
+from longaxis.tables.data_array import is_labelled
+from longaxis.tables.gap_checks import refuse_gaps
+from longaxis.tables.leading_axes import reshaped
+from longaxis.tables.result_labels import row_index
+from longaxis.tables.vectors import holds_vectors
 
 
 class Subject(NamedTuple):
     """What a plot shows: a model, and its components as they are or rotated."""
 
-    pca: Base
+    pca: Diagnostics
     model: Model
     factors: Factors
     rotation: Rotation | None
 
-    def scores(self, X: Any, components: list[int], *, whiten: bool) -> Host:
+    def scores(self, X: object, components: list[int], *, whiten: bool) -> Host:
         # Not through `transform`, which computes every component and may wrap them in a frame.
         if self.rotation is not None:
             return to_host(self.rotation._scores(X, components)).astype(F64)
@@ -39,9 +45,9 @@ class Subject(NamedTuple):
         return to_host(self.pca._scores(X, map, map.whitening() if whiten else None)).astype(F64)
 
 
-def subject_of(pca: Any, *, draws_thresholds: bool = False) -> Subject:
+def subject_of(pca: object, *, draws_thresholds: bool = False) -> Subject:
     if isinstance(pca, Rotation):
-        return Subject(pca._pca, pca._pca._model("The plot"), pca._factors(), pca)
+        return Subject(pca._pca, pca._pca._model_valid_for("The plot"), pca._factors(), pca)
     if not isinstance(pca, PCA):
         kind = type(pca)
         raise TypeError(
@@ -49,13 +55,13 @@ def subject_of(pca: Any, *, draws_thresholds: bool = False) -> Subject:
             f"{kind.__module__}.{kind.__name__}. "
             "From a pipeline, pass its PCA step and the data as that step sees it."
         )
-    model = pca._model("The plot")
+    model = pca._model_valid_for("The plot")
     if not (model.n_components or (draws_thresholds and model.report.thresholds is not None)):
         raise ValueError("The model has no components to plot. Fit with n_components above 0.")
     return Subject(pca, model, Factors.principal(model), None)
 
 
-def read_row_names(X: Any, row_names: Any, rows: int) -> Sequence[Any] | None:
+def read_row_names(X: object, row_names: Any, rows: int) -> Sequence[object] | None:
     if row_names is None or row_names is False:
         return None
     if row_names is True:
@@ -65,7 +71,7 @@ def read_row_names(X: Any, row_names: Any, rows: int) -> Sequence[Any] | None:
     return list(row_names)
 
 
-def read_coverage(ellipses: Any) -> float | None:
+def read_coverage(ellipses: object) -> float | None:
     if isinstance(ellipses, bool | np.bool_ | None):
         return 0.95 if ellipses else None
     if isinstance(ellipses, Real) and 0 < float(ellipses) < 1:
@@ -73,7 +79,7 @@ def read_coverage(ellipses: Any) -> float | None:
     raise refusal("ellipses", ellipses, "True, False or a share strictly between 0 and 1")
 
 
-def read_names(pca: Base, names: Any) -> tuple[str, ...]:
+def read_names(pca: Applying, names: Sequence[str] | None) -> tuple[str, ...]:
     width = pca._layout.width
     if names is None:
         return variable_names(pca._layout.labels, width)
@@ -82,7 +88,7 @@ def read_names(pca: Base, names: Any) -> tuple[str, ...]:
     return tuple(map(str, names))
 
 
-def read_components(model: Model, components: Any, *, pair: bool = True) -> list[int]:
+def read_components(model: Model, components: Sequence[int], *, pair: bool = True) -> list[int]:
     if pair and model.n_components < 2:
         raise ValueError("This plot needs two components, and the model has one. Fit with more.")
     chosen = list(components) if np.iterable(components) else []
@@ -95,7 +101,7 @@ def read_components(model: Model, components: Any, *, pair: bool = True) -> list
     return [int(i) for i in chosen]
 
 
-def read_columns(names: Sequence[str], columns: Any) -> list[int]:
+def read_columns(names: Sequence[str], columns: object) -> list[int]:
     given = list(columns) if np.iterable(columns) and not isinstance(columns, str) else []
     chosen = [names.index(c) if isinstance(c, str) and c in names else c for c in given]
     valid = all(is_count(i) and i < len(names) for i in chosen)
@@ -105,16 +111,46 @@ def read_columns(names: Sequence[str], columns: Any) -> list[int]:
     return [int(i) for i in chosen]
 
 
-def read_top(top: Any, available: int) -> int:
+def read_top(top: int | None, available: int) -> int:
     if top is not None and not (is_count(top) and top > 0):
         raise refusal("top", top, "None or a whole number above 0")
     return min(top or available, available)
 
 
-def columns_of(pca: Base, X: Any, columns: list[int]) -> Host:
+def read_intervals(subject: Subject, intervals: Intervals | None) -> Intervals | None:
+    if intervals is None:
+        return None
+    if subject.rotation is not None:
+        raise ValueError("intervals describe the principal components, and not rotated ones.")
+    if not isinstance(intervals, Intervals):
+        raise TypeError(
+            f"intervals must be the result of pca.intervals(X), not {type(intervals).__name__}."
+        )
+    bounds = Intervals(*(to_host(part).astype(F64) for part in intervals))
+    count, width = subject.factors.loadings.shape
+    if bounds.loadings.shape != (2, count, width):
+        raise ValueError(
+            f"intervals has loadings of shape {bounds.loadings.shape}, but this model has {count} "
+            f"components of {width} columns. Pass the result of its own intervals(X)."
+        )
+    return bounds
+
+
+def with_row_axis(X: Any) -> Any:
+    """One row as a matrix. A Series keeps its labels, so that they are still checked."""
+    if rank_of(X) != 1 or holds_vectors(X):
+        return X
+    if is_labelled(X):
+        return X.expand_dims("row")
+    if hasattr(X, "iloc"):
+        return X.to_frame().T.infer_objects()
+    return [X] if isinstance(X, list | tuple) else reshaped(X, (1, -1))
+
+
+def columns_of(pca: Applying, X: object, columns: list[int]) -> Host:
     """As a product with unit vectors, which every kind of input supports without a dense copy."""
     picker = np.zeros((pca._layout.width, len(columns)))
     picker[columns, range(len(columns))] = 1
-    with pca._open_for(pca._edited().map, X) as table:
+    with pca._open_for(pca._current_map(), X) as table:
         job = passes.affine(picker)._replace(label="reading")
         return to_host(table.map(job, Output(len(columns), F64, refuse_gaps)))

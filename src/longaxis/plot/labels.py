@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from longaxis.api.parameters import refusal
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Host
+
+type LabelValues = ArrayLike | Collection[object]
+"""One label for each row, as the user gives them."""
 
 _MOST_NUMBERED_CLASSES = 20
 
@@ -21,7 +26,7 @@ class Labels(NamedTuple):
     title: str
 
 
-def read_labels(labels: Any, rows: int, continuous: bool | None) -> Labels:
+def read_labels(labels: LabelValues, rows: int, continuous: bool | None) -> Labels:
     if continuous not in (None, True, False):
         raise refusal("continuous", continuous, "None, True or False")
     # NumPy would turn a NaN among strings into the text "nan".
@@ -58,12 +63,12 @@ def _distinct(given: Host) -> tuple[Host, Host]:
     if given.dtype.kind in "biufmM":
         return np.unique(given, return_inverse=True)
     # Hashing is quicker than sorting text, and copes with None among it.
-    seen: dict[Any, int] = {}
+    seen: dict[object, int] = {}
     codes = np.array([seen.setdefault(value, len(seen)) for value in given.tolist()], np.intp)
     return np.fromiter(seen, object, len(seen)), codes
 
 
-def _ranks(labels: Any, distinct: Host, numeric: bool) -> Host:
+def _ranks(labels: LabelValues, distinct: Host, numeric: bool) -> Host:
     """A pandas categorical has an order of its own, such as low, medium, high."""
     categories = getattr(getattr(labels, "dtype", None), "categories", None)
     if index_of := getattr(categories, "get_indexer", None):
@@ -71,13 +76,13 @@ def _ranks(labels: Any, distinct: Host, numeric: bool) -> Host:
     return distinct.astype(float if numeric else str)
 
 
-def _is_missing(value: Any) -> bool:
+def _is_missing(value: object) -> bool:
     if isinstance(value, float | np.floating):
         return not -np.inf < value < np.inf
     return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
-def _name(value: Any) -> str:
+def _name(value: object) -> str:
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto"))
     # A gap turns a column of whole numbers into floats.

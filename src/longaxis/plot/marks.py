@@ -16,17 +16,18 @@ from longaxis.plot.cloud import palette
 from longaxis.plot.labels import Labels
 
 _MOST_NAMED = 100
+ZERO_LINE: dict[str, Any] = {"color": "0.6", "linewidth": 0.6, "linestyle": "--", "zorder": 0.5}
 
 
 def draw_zero_lines(ax: Axes) -> None:
     for line in (ax.axhline, ax.axvline):
-        line(0, color="0.6", linewidth=0.6, linestyle="--", zorder=0.5)
+        line(0, **ZERO_LINE)
 
 
 def draw_ellipses(ax: Axes, points: Host, labels: Labels | None, coverage: float) -> None:
     """Each holds this share of a normal distribution with its class's mean and covariance."""
     radius = math.sqrt(-2 * math.log1p(-coverage))
-    groups: list[tuple[Host, Any]] = [(points, "C0")]
+    groups: list[tuple[Host, str | Host]] = [(points, "C0")]
     if labels is not None and labels.classes is not None:
         colours = palette(len(labels.classes))
         groups = [(points[labels.values == code], colour) for code, colour in enumerate(colours)]
@@ -42,7 +43,7 @@ def draw_ellipses(ax: Axes, points: Host, labels: Labels | None, coverage: float
     ax.autoscale_view()
 
 
-def draw_row_names(ax: Axes, points: Host, names: Sequence[Any]) -> None:
+def draw_row_names(ax: Axes, points: Host, names: Sequence[object]) -> None:
     """The outermost rows come first, since they are the ones that a reader asks about."""
     spread = np.abs(points).mean(axis=0)
     reach = np.hypot(*(points / np.where(spread > 0, spread, 1.0)).T)

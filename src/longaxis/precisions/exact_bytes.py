@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Block
 from longaxis.dtypes import F32, F64, Parts
 from longaxis.precisions.floats import FLOAT64
 from longaxis.precisions.precision import Precision, Use

@@ -7,7 +7,7 @@ import numpy as np
 from longaxis.accuracy import GRAM_ROUNDING
 from longaxis.backends.base import Backend
 from longaxis.dtypes import EPS, F32, F64, Parts
-from longaxis.precisions.precision import Precision, Use, Verdict, plain_verdict
+from longaxis.precisions.precision import PassErrors, Precision, Use, plain_errors
 
 _PARALLEL = 1 - 1e-4
 _COVERED = 4
@@ -15,21 +15,23 @@ _COVERED = 4
 _SAMPLE = 64
 
 
-def _judge_copies(precision: Precision, backend: Backend, parts: Parts) -> Verdict:
+def _with_copies(precision: Precision, backend: Backend, parts: Parts) -> PassErrors:
     """Copies of a column all round the same way, so their errors add up in full.
 
     In float64, the eigensolver's own error already covers that.
     """
-    squares, relative, per_column, _ = verdict = plain_verdict(precision, backend, parts)
+    squares, relative, per_column, _ = errors = plain_errors(precision, backend, parts)
     if len(squares) <= _COVERED:
-        return verdict
+        return errors
     step, norms = -(-len(squares) // _SAMPLE), np.sqrt(squares)
     products = np.abs(backend.to_host(parts[0][::step, :]))
     copies = np.count_nonzero(products > _PARALLEL * norms[::step, None] * norms, axis=0)
-    return Verdict(squares, relative, per_column * np.maximum(1, (copies - 1) * step / _COVERED))
+    return PassErrors(squares, relative, per_column * np.maximum(1, (copies - 1) * step / _COVERED))
 
 
-FLOAT32 = Precision("float32", F32, F32, GRAM_ROUNDING * EPS[F32], price=0.5, judge=_judge_copies)
+FLOAT32 = Precision(
+    "float32", F32, F32, GRAM_ROUNDING * EPS[F32], price=0.5, find_errors=_with_copies
+)
 FLOAT64 = Precision("float64", F64, F64, GRAM_ROUNDING * EPS[F64], price=1.0)
 
 

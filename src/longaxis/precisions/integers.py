@@ -1,21 +1,20 @@
 """Products of 16-bit integers, which x86 and a card's tensor cores do faster than float32.
 
-Rows are scaled column by column, dithered and rounded: on the CPU each run of 512, and on a card
-each block. The errors are random, so they fall with the root of the number of rows, unless a few
-rows hold most of a column.
+Rows are scaled column by column, dithered (given a little random noise) and rounded: on the CPU in
+runs of 512 rows, and on a card by blocks. Dither makes the errors random, so they fall with the
+root of the number of rows, unless a few rows hold most of a column's sum of squares.
 """
 
 from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from longaxis.backends.base import Backend
+from longaxis.backends.base import Backend, Block
 from longaxis.dtypes import EPS, F32, Parts
-from longaxis.precisions.precision import Precision, Use, Verdict
+from longaxis.precisions.precision import PassErrors, Precision, Use
 from longaxis.runners.job import add
 
 _ONE_RUN, _RUN = 1e-4, 512
@@ -25,7 +24,7 @@ _CONSTANT = 8 * EPS[F32]
 _FEWEST_ROWS = 4096
 """With fewer, the estimate mostly fails."""
 _FAR = 10.0
-"""Up to this √rows times its share of a column, a row's T² keeps its 1% under tilted axes."""
+"""A row's T² stays within 1% if its share of a column's squares is at most this over √rows."""
 
 
 def offer(use: Use) -> Precision | None:
@@ -36,22 +35,24 @@ def offer(use: Use) -> Precision | None:
     if not (table.has_integer_products and table.sums_float32("gram", use.axis)):
         return None
     rounding = _ONE_RUN * math.sqrt(_RUN / length) + _CONSTANT
-    verdict = partial(judge, rows=0 if use.axis else length, at_peak=0 if scales_runs else length)
-    return Precision("16-bit integers", F32, F32, rounding, price, _gram, _merge, verdict)
+    errors = partial(
+        find_errors, rows=0 if use.axis else length, at_peak=0 if scales_runs else length
+    )
+    return Precision("16-bit integers", F32, F32, rounding, price, _gram, _merge, errors)
 
 
-def _gram(block: Any, *, sums: bool) -> Parts:
+def _gram(block: Block, *, sums: bool) -> Parts:
     square, column_sums, squares, peaks = block.integer_gram()
     return (square, column_sums, squares, peaks) if sums else (square, squares, peaks)
 
 
-def _merge(backend: Backend, earlier: Any, later: Any) -> Parts:
+def _merge(backend: Backend, earlier: Parts, later: Parts) -> Parts:
     return *add(backend, earlier[:-1], later[:-1]), backend.xp.maximum(earlier[-1], later[-1])
 
 
-def judge(
-    precision: Precision, backend: Backend, parts: Any, rows: int = 0, at_peak: int = 0
-) -> Verdict:
+def find_errors(
+    precision: Precision, backend: Backend, parts: Parts, rows: int = 0, at_peak: int = 0
+) -> PassErrors:
     """An eigenvalue λ errs with a deviation that follows √(λ Σⱼ vⱼ² peakⱼ).
 
     A peak is (32767 · unit)², for the coarsest unit to which a column was rounded. On the CPU, that
@@ -72,4 +73,4 @@ def judge(
         per_column *= np.maximum(
             1.0, math.sqrt(rows) * (np.minimum(shares, 1) - _RUN / rows) / _FAR
         )
-    return Verdict(squares, _ONE_RUN * balance + _CONSTANT, per_column, is_dither=True)
+    return PassErrors(squares, _ONE_RUN * balance + _CONSTANT, per_column, is_dither=True)

@@ -5,8 +5,7 @@ The rounding grows in proportion to the length of the sums, and stays far below 
 
 from __future__ import annotations
 
-from typing import Any
-
+from longaxis.backends.base import Block
 from longaxis.dtypes import F64, Parts
 from longaxis.precisions.floats import FLOAT64
 from longaxis.precisions.precision import Precision, Use
@@ -25,5 +24,5 @@ def offer(use: Use) -> Precision | None:
     return Precision("float64 with long sums", F64, F64, rounding, backend.long_sum_price, _gram)
 
 
-def _gram(block: Any, *, sums: bool) -> Parts:
+def _gram(block: Block, *, sums: bool) -> Parts:
     return block.long_gram(_LONGEST, sums=sums)

@@ -1,12 +1,11 @@
-"""What a precision is."""
+"""A precision is one way to multiply in a pass. Those coarser than float64 are called rough."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from longaxis.backends.base import Backend
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Backend, Block
 from longaxis.dtypes import DType, Host, Parts
 from longaxis.runners.job import Form, add
 from longaxis.tables.table import Table
@@ -21,10 +20,11 @@ class Use(NamedTuple):
     weighted: bool
 
 
-class Verdict(NamedTuple):
-    """What a Gram pass shows of its columns, in the units of its blocks."""
+class PassErrors(NamedTuple):
+    """The estimated rounding of the Gram matrix from one pass. `PassResult` holds the matrix."""
 
     squares: Host
+    """Each column's sum of squares about the shift, in the units of the blocks."""
     relative: float
     """The error of each eigenvalue, relative to itself."""
     per_column: Host
@@ -32,9 +32,9 @@ class Verdict(NamedTuple):
     is_dither: bool = False
 
 
-def plain_verdict(precision: Precision, backend: Backend, parts: Parts) -> Verdict:
+def plain_errors(precision: Precision, backend: Backend, parts: Parts) -> PassErrors:
     squares = backend.diagonal(parts[0]).copy()
-    return Verdict(squares, precision.rounding, precision.rounding * squares)
+    return PassErrors(squares, precision.rounding, precision.rounding * squares)
 
 
 def plain_gram(block: Block, *, sums: bool) -> Parts:
@@ -52,8 +52,8 @@ class Precision(NamedTuple):
     price: float
     """The time of a pass, relative to float64."""
     gram: Callable[..., Parts] = plain_gram
-    """From a block to YᵀY, the column sums if asked, and anything that `judge` needs."""
+    """From a block to YᵀY, the column sums if asked, and anything that `find_errors` needs."""
     merge: Callable[[Backend, Parts, Parts], Parts] = add
-    judge: Callable[[Precision, Backend, Parts], Verdict] = plain_verdict
+    find_errors: Callable[[Precision, Backend, Parts], PassErrors] = plain_errors
     whole_shift: bool = False
     """Whether the shift must be a whole number."""

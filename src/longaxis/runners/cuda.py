@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -22,9 +22,9 @@ _PIECES_PER_BLOCK = 16
 class CudaRunner(Runner):
     backend: CudaBackend
     block_bytes = 2**28
-    """For host data, which should overlap its copies with the work, and pin little memory."""
+    """Host data goes in blocks this small, so that copies overlap work and pin little memory."""
     resident_factor = 4
-    """Data on the card has only launches to save, by longer blocks."""
+    """Data that is on the card already has blocks this much longer, which saves kernel launches."""
 
     def __init__(self, backend: CudaBackend, resources: Resources) -> None:
         super().__init__(backend, resources)
@@ -35,7 +35,7 @@ class CudaRunner(Runner):
         self.backend.device.__enter__()
         return super().__enter__()
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *error: object) -> None:
         try:
             for uploader in self._uploaders:
                 uploader.close()
@@ -59,7 +59,8 @@ class CudaRunner(Runner):
         return self._uploaders[-1]
 
     def upload(self, vector: Array) -> Array:
-        # CuPy would pin a copy of all of it, rounded up to a power of two.
+        # A long vector goes in pieces. CuPy would copy all of it to pinned host memory first, and
+        # round the size of that up to a power of two.
         piece = self.block_bytes // _PIECES_PER_BLOCK
         if not isinstance(vector, np.ndarray) or vector.nbytes <= piece:
             return super().upload(vector)
@@ -70,10 +71,12 @@ class CudaRunner(Runner):
                 uploader.upload(vector[span, None], 0, span)
             return self.backend.xp.reshape(uploader.resident(), (total,))
 
-    def operands(self, memo: Memo | None, make: Callable[..., Operands], *sources: Any) -> Operands:
+    def operands(
+        self, memo: Memo | None, make: Callable[..., Operands], *sources: object
+    ) -> Operands:
         return make(*sources) if memo is None else uploaded(self.backend, memo, make, sources)
 
-    def _probe(self, results: Array) -> Any:
+    def _probe(self, results: Array) -> Array:
         return kernel.column_sums(self.backend.cupy, results[:, -1:])[0]
 
     def _block_bytes(self, table: Blocks) -> int:
@@ -82,7 +85,7 @@ class CudaRunner(Runner):
         return max(1, min(wanted, self.budget // 16))
 
     def _capacity(self) -> int:
-        """What is free as the call begins. The driver counts CuPy's cache as used."""
+        """The memory that is free now. That includes CuPy's cache, which the driver calls used."""
         with self.backend.device as device:
             pool = self.backend.cupy.get_default_memory_pool()
             free, limit = device.mem_info[0] + pool.free_bytes(), pool.get_limit()

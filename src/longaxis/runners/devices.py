@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import array_api_compat as compat
@@ -19,17 +20,18 @@ from longaxis.runners.runner import Resources, Runner
 from longaxis.runners.threads import ThreadRunner
 
 _NAME = re.compile(r"cpu|auto|cuda(:\d+)?")
-# A transfer pays once a CPU would spend longer on an entry than the bus does, and the whole job
-# outlasts the start of a CUDA context.
+# device="auto" sends host data to a card only if a CPU would spend longer on each entry than
+# sending it takes, and longer on the whole job than CUDA takes to start.
 _PAYS_FLOPS_PER_ENTRY = 256
 _PAYS_FLOPS = 2e11
 
 
-def device_name(device: Any) -> str | None:
+def device_name(device: object) -> str | None:
     """A device as text that any process can read, or None for one of another array library."""
-    # Array libraries share no class for their devices, and a type or an array is easily passed.
+    # Array libraries share no class for their devices, so the name of the class must tell a device
+    # from a dtype or an array that was passed by mistake.
     is_name = isinstance(device, str)
-    if not (_NAME.fullmatch(device) if is_name else "device" in type(device).__name__.lower()):
+    if not (_NAME.fullmatch(str(device)) if is_name else "device" in type(device).__name__.lower()):
         raise ValueError(
             f"device must be None, 'cpu', 'cuda', 'cuda:N', 'auto' or an array library's device "
             f"object, not {device!r:.80}."
@@ -44,8 +46,8 @@ def device_name(device: Any) -> str | None:
     return None if card is None else f"cuda:{card}"
 
 
-def choose_runner(resources: Resources, array: Any, vectors: float, entries: float) -> Runner:
-    """For multiplying this many entries by this many vectors.
+def choose_runner(resources: Resources, array: object, vectors: float, entries: float) -> Runner:
+    """The runner for multiplying a table of this many entries by this many vectors.
 
     `array` is the data, or any array that lies where it does.
     """
@@ -55,7 +57,7 @@ def choose_runner(resources: Resources, array: Any, vectors: float, entries: flo
     return (ThreadRunner if backend.on_host else Runner)(backend, resources)
 
 
-def _choose_backend(device: Any, array: Any, flops_per_entry: float, entries: float) -> Backend:
+def _choose_backend(device: object, array: Any, flops_per_entry: float, entries: float) -> Backend:
     on_host = isinstance(array, np.ndarray)
     name = None if device is None else device_name(device)
     if name == "auto" and on_host:
@@ -76,12 +78,12 @@ def _choose_backend(device: Any, array: Any, flops_per_entry: float, entries: fl
     if card is None and not on_host:
         card = cuda_index(compat.device(array))
     if compat.is_torch_array(array) and array.is_cuda:
-        # Only without CuPy is a CUDA tensor still a tensor here.
+        # If CuPy were installed, `adopt` would have made a CuPy array of this tensor by now.
         return _array_api_backend(compat.array_namespace(array), f"cuda:{card}")
     return CudaBackend(card)
 
 
-def origin_of(device: Any) -> Origin:
+def origin_of(device: object) -> Origin:
     """Where the attributes of a model lie after `to(device)`."""
     if not isinstance(device, str) and device is not None:
         device_name(device)
@@ -101,7 +103,7 @@ def _transfer_pays(flops_per_entry: float, entries: float) -> bool:
         return False
 
 
-def _library_of(device: Any) -> Any:
+def _library_of(device: object) -> ModuleType:
     library = type(device).__module__.partition(".")[0]
     if library in ("cupy", "torch"):
         return import_module(f"array_api_compat.{library}")
@@ -114,11 +116,11 @@ def _library_of(device: Any) -> Any:
     return module
 
 
-def _array_api_backend(xp: Any, device: Any) -> Backend:
+def _array_api_backend(xp: ModuleType, device: object) -> Backend:
     if "float64" not in xp.__array_namespace_info__().dtypes(device=device):
         raise DeviceError(
             f"The device {device} has no float64, which longaxis needs to check its results. "
             "Use device='cpu': results still come back on the data's device."
         )
-    # Autocast and TF32 lower torch's float32 products. Neither touches float64.
+    # PyTorch may take float32 products in fewer bits (autocast, TF32), but never float64 ones.
     return Backend(xp, device, str(device), trusts_float32=not compat.is_torch_namespace(xp))

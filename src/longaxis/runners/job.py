@@ -1,21 +1,24 @@
-"""A pass: a map over the blocks of a table, with a result that merges."""
+"""A pass is one reading of a table, block by block, that calls a task on each block.
+
+A runner's `fold` merges the results of the blocks into one. Its `map` keeps a result for each row.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
-from longaxis.backends.base import Backend
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Backend, Block
 from longaxis.backends.centring import Centring
 from longaxis.backends.libraries import Origin
 from longaxis.dtypes import F64, Array, DType, Parts
 
 type Form = Literal["thin", "gram", "dense"]
-"""What is done with a block: a product with a few vectors, its square, or anything else."""
+"""What is done with a block Y: a product with a few vectors, YᵀY, or anything else."""
 
 
 def add(backend: Backend, earlier: Parts, later: Parts) -> Parts:
+    """Merge by summing in float64. It may overwrite `earlier`."""
     totals = [backend.astype(part, F64) for part in earlier]
     for index, part in enumerate(later):
         totals[index] += part
@@ -23,30 +26,36 @@ def add(backend: Backend, earlier: Parts, later: Parts) -> Parts:
 
 
 def stack_triangles(backend: Backend, earlier: Parts, later: Parts) -> Parts:
+    """Merge the R factors of two blocks' QR into the R factor of both blocks together."""
     return (backend.triangle(backend.xp.concat([earlier[0], later[0]])),)
 
 
 class Pass(NamedTuple):
+    """What to compute from each block, and what a runner must know to plan the blocks."""
+
     task: Callable[..., Any]
-    """Called with a block, then for a map with its rows of the output, then the operands."""
+    """A fold calls task(block, *operands). A map calls task(block, out, *operands) to fill out."""
     dtype: DType = F64
+    """The type in which the task gets its block and its operands."""
     centring: Centring = Centring()
     operands: tuple[Array | None, ...] = ()
+    """Arrays that are the same for every block, such as the vectors to multiply it by."""
     axis: int = 0
     """With 0 a block holds some rows. With 1 it holds some columns, transposed into rows."""
     form: Form = "thin"
     vectors: int = 1
-    """How many vectors a block is multiplied by, which gives the time and the memory."""
+    """How many vectors a block is multiplied by. The time and the memory are judged from this."""
     min_length: int = 1
-    """The shortest block that repays the cost of merging its result."""
+    """The fewest rows for a block. With fewer, merging the results would take too much time."""
     merge: Callable[[Backend, Parts, Parts], Parts] = add
     fan_in: int = 64
+    """How many results are merged one after another. Longer chains gather more rounding."""
     fusible: bool = False
-    """Whether a backend that fuses needs no copy of the block for it."""
+    """Whether a backend may centre the entries as it multiplies them, and so copy no block."""
     beside: Array | None = None
     """An array whose rows are read along with the table's, and become the last operand."""
     label: str | None = None
-    """For the progress bar, which otherwise numbers the passes."""
+    """The name that the progress bar shows. Without one, it numbers the passes."""
 
     def part(self, span: slice) -> Pass:
         """The same pass, for a table that holds only this span."""

@@ -16,7 +16,7 @@ _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def host_memory() -> int:
-    """The total and not the free memory, so that plans do not change from run to run."""
+    """In bytes. It is the total and not what is free, so that every run makes the same plan."""
     if sys.platform != "win32":
         limit = resource.getrlimit(resource.RLIMIT_AS)[0]
         if 0 < limit < 2**60:
@@ -27,7 +27,7 @@ def host_memory() -> int:
 
 @cache
 def _fixed_memory() -> int:
-    """The machine's, or less if a control group of version 1 or 2 above this process says so."""
+    """The machine's memory, or the limit of a Linux control group, as in a container, if lower."""
     limits = [int(psutil.virtual_memory().total)]
     for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
         group = Path(line.split(":", 2)[2].lstrip("/"))

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import threading
 import time
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 QUIET_SECONDS = 2.0
 
@@ -18,7 +21,7 @@ class Progress:
     def __init__(self, show: bool | None) -> None:
         self._show = show
         self._due = 0.0 if show else time.monotonic() + QUIET_SECONDS
-        self._bar: Any = None
+        self._bar: tqdm | None = None
         self._lock = threading.Lock()
         self._label = ""
         self._total: int | None = None
@@ -47,7 +50,7 @@ class Progress:
             self._bar.close()
             self._bar = None
 
-    def _open(self) -> Any:
+    def _open(self) -> tqdm:
         # Imported late: most calls end before a bar is due.
         from tqdm.auto import tqdm
 

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from longaxis.backends.base import Backend
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Backend, Block
 from longaxis.backends.cpu import NUMPY
 from longaxis.backends.cuda.copies import Memo, Operands
 from longaxis.dtypes import F64, Array, Parts, format_bytes
@@ -22,7 +21,6 @@ _WORKING_MEMORY = 2**28
 """What each worker may use. Larger inputs allow them together a quarter of their size."""
 _FUSED_BLOCK_FLOPS = 1e11
 """A block that takes no memory is still cut off after about half a second, for Ctrl-C."""
-_ONE_BLOCK = 2**12
 _COPIES = 3
 """Reading, converting and multiplying each hold a copy of a block, and merging of its result."""
 
@@ -107,13 +105,6 @@ class Runner:
 
     def fold(self, table: Blocks, job: Pass) -> Parts:
         """The merged results of the task, in float64."""
-        length = table.shape[job.axis]
-        is_free = not self.resources.progress and self.resources.memory_limit is None
-        if is_free and job.form == "gram" and length * job.vectors <= _ONE_BLOCK:
-            # Scheduling so small a pass would take as long as its arithmetic.
-            block = table.block(job, slice(0, length))
-            parts = job.task(block.transposed() if job.axis else block)
-            return tuple([self.backend.astype(part, F64) for part in parts])
         merge = partial(job.merge, self.backend)
 
         def work(blocks: Iterable[tuple[slice, Block, list[Any]]]) -> Parts:

@@ -1,10 +1,13 @@
-"""Streaming host data to a CUDA card, with copies that overlap the arithmetic."""
+"""Streaming host data to a CUDA card, with copies that overlap the arithmetic.
+
+A card can copy in the background only from pinned memory, which the system promises not to move.
+"""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,20 +20,34 @@ from longaxis.runners.runner import Resources, Uploader
 from longaxis.runners.threads import ThreadRunner, allowed_threads
 
 _KEPT_SHARE = 3
-"""Data stays on the card if it takes a third of the budget at most. A pass may take half."""
+"""Data stays on the card if it takes at most a third of the budget, since a pass may take half."""
 _WORTH_A_CORE = 2**20
-"""The bytes of a copy for which waking a thread pays."""
+"""A copy gets one more thread for each so many bytes, since waking a thread takes time too."""
+
+
+class _Event(Protocol):
+    """A CUDA event: a mark in a stream's queue, for which the host or another stream can wait."""
+
+    def record(self, stream: _Stream) -> None: ...
+    def synchronize(self) -> None: ...
+
+
+class _Stream(Protocol):
+    """A CUDA stream: a queue of work that the card does in order."""
+
+    def wait_event(self, event: _Event) -> None: ...
+    def synchronize(self) -> None: ...
 
 
 @dataclass
 class _Slot:
     """One of the two buffers that take turns."""
 
-    copied: Any
+    copied: _Event
     """Recorded on the copy stream once the pinned buffer may be refilled."""
-    consumed: Any
+    consumed: _Event
     """Recorded on the compute stream once the device buffer may be refilled."""
-    pinned: Any = None
+    pinned: Host | None = None
     device: Any = None
 
 
@@ -46,7 +63,7 @@ class StagedUploader(Uploader):
         super().__init__(backend)
         self._cupy, self._cupyx, self._shape = backend.cupy, backend.cupyx, shape
         self._room = math.inf if budget is None else budget // _KEPT_SHARE
-        self._copies: Any = None
+        self._copies: _Stream | None = None
         self._slots: list[_Slot] = []
         self._kept: Array | None = None
         self._kept_axis: int | None = None
@@ -72,6 +89,7 @@ class StagedUploader(Uploader):
         dtype = lines.dtype.newbyteorder("=")
         compute = self._cupy.cuda.get_current_stream()
         if self._copies is None:
+            self._copies = self._cupy.cuda.Stream(non_blocking=True)
             self._open(axis, dtype)
         # Everything that reads the previous block has been queued by now.
         self._slots[0].consumed.record(compute)
@@ -95,13 +113,12 @@ class StagedUploader(Uploader):
         """Give the buffers back now, and not whenever the garbage collector finds them."""
         if self._copies is None:
             return
-        # The copies in flight hold no reference to their buffers.
+        # Wait first, because a copy that is still running does not keep its buffers alive.
         self._copies.synchronize()
         self._copies, self._slots, self._kept = None, [], None
 
     def _open(self, axis: int, dtype: DType) -> None:
         cuda = self._cupy.cuda
-        self._copies = cuda.Stream(non_blocking=True)
         self._slots = [
             _Slot(cuda.Event(disable_timing=True), cuda.Event(disable_timing=True))
             for _ in range(2)
@@ -109,6 +126,7 @@ class StagedUploader(Uploader):
         self._kept_axis, self._kept_until = axis if self.has_room(dtype.itemsize) else None, 0
 
     def _target(self, slot: _Slot, axis: int, span: slice, pinned: Host) -> Any:
+        """Where on the card this block goes: into the array that is kept, or else into the slot."""
         if (axis, span.start) == (self._kept_axis, self._kept_until):
             if self._kept is None:
                 shape = (self._shape[axis], pinned.shape[1])

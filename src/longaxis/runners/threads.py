@@ -14,10 +14,10 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from longaxis.backends.base import Backend
+from longaxis.backends.team import Team
 from longaxis.runners.job import Blocks, Pass, stack_triangles
 from longaxis.runners.runner import Resources, Runner
 
-_FEWEST_ROWS = 16
 _WORTH_A_WORKER = 1e7
 """Flops for which waking a thread pays."""
 
@@ -61,7 +61,7 @@ class _AbandonedError(Exception):
     """Another worker failed or was interrupted."""
 
 
-class _Team:
+class Threads(Team):
     """The threads of one call.
 
     The backend refers to it and not to the runner, so that no cycle keeps a call's memory.
@@ -110,21 +110,18 @@ class _Team:
             raise self.errors[0]
         return [results[index] for index in range(len(shares))]
 
-    def share_rows(self, work: Callable[[slice], Any], rows: int, flops: float) -> None:
-        count = 1 if self._is_spread else self.workers_for(flops, rows // _FEWEST_ROWS)
-        self.spread(work, [slice(rows * i // count, rows * (i + 1) // count) for i in range(count)])
-
-    def workers_for(self, flops: float, shares: int) -> int:
-        worth = int(min(flops // _WORTH_A_WORKER, shares))
-        return 1 if worth < 2 or self._is_serial else min(worth, allowed_threads())
+    def workers_for(self, flops: float, most: int) -> int:
+        worth = int(min(flops // _WORTH_A_WORKER, most))
+        is_alone = worth < 2 or self._is_serial or self._is_spread
+        return 1 if is_alone else min(worth, allowed_threads())
 
 
 class ThreadRunner(Runner):
     block_bytes = 2**22
 
     def __init__(self, backend: Backend, resources: Resources) -> None:
-        self._team = _Team(resources.serial)
-        super().__init__(backend.sharing(self._team.share_rows), resources)
+        self._team = Threads(resources.serial)
+        super().__init__(backend.sharing(self._team), resources)
 
     def workers(self, table: Blocks, job: Pass) -> int:
         flops = table.entries * (job.vectors + self.backend.rates.read) * job.dtype.itemsize / 8

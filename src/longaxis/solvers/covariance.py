@@ -10,11 +10,11 @@ import numpy as np
 
 from longaxis import accuracy
 from longaxis.accuracy import Goal
-from longaxis.backends.base import Spectrum
+from longaxis.backends.arithmetic import Spectrum
 from longaxis.dtypes import EPS64, F64
 from longaxis.matrix.matrix import Gram, Matrix
 from longaxis.precisions.floats import FLOAT32, FLOAT64
-from longaxis.solvers import distances, purification
+from longaxis.solvers import purification, tilt
 from longaxis.solvers.iteration import ALWAYS_DIRECT, Forecast, iterate
 from longaxis.solvers.solution import Solution, Tail, conclude
 from longaxis.solvers.step import Problem, Stage, Step
@@ -24,6 +24,8 @@ _SLOWER = 2.0
 _LEAST_RISK, _RISK_OF_ALL = 0.1, 0.7
 """The chance that a rough precision fails for one component, and what all of them add to it.
 Real data mostly has a few tiny last components, so the chance rises late."""
+_SECOND_LOOK = 0.5
+"""Finding all the eigenvectors tightens the estimate. It may cost this share of the next step."""
 _SVD_ROUNDING = 64 * EPS64
 """LAPACK's SVD can leave null values this much higher than its eigensolver does."""
 
@@ -67,14 +69,9 @@ class Covariance(Step):
     def solve(self, matrix: Matrix, previous: Solution | None, rival: Step | None) -> Solution:
         gram = self.read(matrix)
         slowness = _SLOWER if previous and previous.gave_up else 1.0
-        # A rough matrix is dropped if it fails. A float64 one is the start of a repair.
-        solution = self._decompose(
-            gram, slowness, rival is None or gram.precision.accumulator == F64
-        )
-        if rival is not None and gram.precision.accumulator != F64 and solution.accepted:
-            is_dither = gram.rounding.is_dither
-            kept = distances.survive_rounding(solution, self.problem.goal, is_dither=is_dither)
-            solution = solution._replace(keeps_distances=kept)
+        # If a rough matrix fails, the next step forms another. A float64 one is kept and refined.
+        fallback = None if gram.precision.accumulator == F64 else rival
+        solution = self._decompose(gram, slowness, fallback)
         return solution._replace(
             solver=self.names[0],
             description=f"Gram matrix in {gram.precision.name}{solution.description}",
@@ -91,24 +88,48 @@ class Covariance(Step):
         iterated = math.inf if p.size <= ALWAYS_DIRECT else Forecast.on_gram(p, self.precision).cost
         return p.eigen_cost(p.size, p.n_components), iterated, purification.cost(p)
 
-    def _decompose(self, gram: Gram, slowness: float, is_kept: bool) -> Solution:
+    def _decompose(self, gram: Gram, slowness: float, fallback: Step | None) -> Solution:
+        """`fallback` is the step that would read the data again, if this matrix is too rough."""
+        assert gram.square is not None
+        p, direct = self.problem, self._eigen_costs[0]
+
+        def judged(solution: Solution) -> Solution:
+            if fallback is None or not solution.accepted:
+                return solution
+            kept = tilt.survive_rounding(solution, p.goal, is_dither=gram.rounding.is_dither)
+            return solution._replace(keeps_distances=kept)
+
+        if leading := self._leading_pairs(gram, slowness, must_converge=fallback is None):
+            return judged(leading._replace(description=", its leading eigenpairs only"))
+        spectrum = gram.view.backend.spectrum(gram.square, p.n_components)
+        size = len(spectrum.values)
+        # Where most of the vectors are needed anyway, finding them in two goes would cost more.
+        first = spectrum if fallback is None else _with_all_past_half(spectrum)
+        solution = judged(from_spectrum(gram, p.goal, first))
+        if fallback is None or not _may_pass_with_all_vectors(solution):
+            return solution
+        if p.eigen_cost(p.size) - direct > _SECOND_LOOK * fallback.cost():
+            return solution
+        vectors = spectrum.leading(size)
+        return judged(from_spectrum(gram, p.goal, Spectrum(spectrum.values, lambda _: vectors)))
+
+    def _leading_pairs(
+        self, gram: Gram, slowness: float, *, must_converge: bool
+    ) -> Solution | None:
+        """None if finding every eigenvalue is the cheaper way."""
         assert gram.square is not None
         p, (direct, iterated, purified) = self.problem, self._eigen_costs
         if purified < min(direct, slowness * iterated):
-            solution = purification.solve(gram, p, must_converge=is_kept)
-            if solution is not None:
-                return solution._replace(description=", its leading eigenpairs only")
-        elif slowness * iterated < direct:
-            # Products read the whole matrix, and float32 halves that at no loss to a rough one.
-            short = gram._replace(
-                square=gram.view.backend.astype(gram.square, gram.precision.accumulator)
-            )
-            solution = iterate(
-                short, p, Forecast.on_gram(p, self.precision), direct, must_converge=is_kept
-            )
-            if not solution.gave_up:
-                return solution._replace(description=", its leading eigenpairs only")
-        return from_spectrum(gram, p.goal, gram.view.backend.spectrum(gram.square, p.n_components))
+            return purification.solve(gram, p, must_converge=must_converge)
+        if slowness * iterated >= direct:
+            return None
+        # Products read the whole matrix, and float32 halves that at no loss to a rough one.
+        short = gram._replace(
+            square=gram.view.backend.astype(gram.square, gram.precision.accumulator)
+        )
+        forecast = Forecast.on_gram(p, self.precision)
+        solution = iterate(short, p, forecast, direct, must_converge=must_converge)
+        return None if solution.gave_up else solution
 
 
 class CovarianceSvd(Covariance):
@@ -123,11 +144,26 @@ class CovarianceSvd(Covariance):
     def memory(self) -> float:
         return self.problem.squares_bytes(8)
 
-    def _decompose(self, gram: Gram, slowness: float, is_kept: bool) -> Solution:
+    def _decompose(self, gram: Gram, slowness: float, fallback: Step | None) -> Solution:
         assert gram.square is not None
         _, squares, vectors = gram.view.backend.svd(gram.square)
         spectrum = Spectrum(squares, lambda _: vectors)
         return from_spectrum(gram, self.problem.goal, spectrum, _SVD_ROUNDING)
+
+
+def _with_all_past_half(spectrum: Spectrum) -> Spectrum:
+    (values, leading), size = spectrum, len(spectrum.values)
+    return Spectrum(values, lambda count: leading(size if 2 * count > size else count))
+
+
+def _may_pass_with_all_vectors(solution: Solution) -> bool:
+    """Whether only the estimate for the axes fails, which the other eigenvectors could lower.
+
+    Without its vector, a direction is assumed to have the rounding of the largest columns.
+    """
+    if solution.accepted or solution.vectors.shape[1] == len(solution.values):
+        return False
+    return solution.tail_is_clear and bool((solution.estimate.error <= solution.allowed).all())
 
 
 def from_spectrum(gram: Gram, goal: Goal, spectrum: Spectrum, rounding: float = 0.0) -> Solution:
@@ -145,8 +181,8 @@ def from_spectrum(gram: Gram, goal: Goal, spectrum: Spectrum, rounding: float = 
         tail_error += gram.rounding.outside(vectors[:, :count], float(squares[count:].sum()))
     solution = conclude(view, goal, values, vectors, estimate, Tail.of(squares[count:], tail_error))
     if solution.excess > 1 and absolute > errors[count - 1] / 2 and count < vectors.shape[1] < size:
-        # The eigensolver's worst case is what fails. Its true error shows in the residuals, up
-        # to the one rounding of λ₁ with which they are computed.
+        # The bound on the eigensolver's error is what fails, so measure that error instead. The
+        # residuals show it, up to the rounding ε λ₁ with which they are computed.
         assert gram.square is not None
         backend, found = view.backend, vectors.shape[1]
         misfit = backend.matmul(gram.square, vectors) - vectors * backend.asarray(squares[:found])

@@ -1,6 +1,7 @@
-"""Block Krylov from a random start, on a Gram matrix that is formed or implicit.
+"""Block Krylov from a random start, on DᵀD as a matrix (formed) or as passes over the data.
 
-It stops on residuals ‖DᵀDv − λv‖, since values converge long before their axes do.
+Each step multiplies a panel, which is a few vectors, and adds the result to a basis. The iteration
+stops on the residuals ‖DᵀDv − λv‖, since eigenvalues converge long before their axes do.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from longaxis.dtypes import F32, TINY, Array, Host
 from longaxis.matrix.matrix import Gram
 from longaxis.precisions.floats import FLOAT32
 from longaxis.precisions.precision import Precision
-from longaxis.solvers import distances
+from longaxis.solvers import tilt
 from longaxis.solvers.lanczos import Lanczos, Ritz
 from longaxis.solvers.quadrature import quadrature
 from longaxis.solvers.solution import Solution, Tail, conclude
@@ -27,19 +28,24 @@ from longaxis.solvers.step import Problem
 ALWAYS_DIRECT = 128
 """Up to this size no iteration repays its fixed costs."""
 LOOSEST = 1e-3
-"""Residuals always fall to this share of their value. Under a looser `tol`, a lone large value
-could hide behind a flat spectrum."""
+"""Residuals must fall to this share of their eigenvalue, whatever `tol` is. Otherwise the iteration
+could settle on many similar eigenvalues before it has found a single larger one."""
 _FIRST_CHECK = 3
-"""Before this step, such a value can hide at any `tol`."""
+"""Before this step, such an eigenvalue can be missed however small the residuals are."""
 MARGIN = 0.1
 """Steps on a formed matrix are cheap, so they go on to this share of what the contract allows."""
 _NEAR, _FEW_STEPS = 100.0, 3
 """Residuals within this factor of their goal reach it in about this many steps."""
 _MOST_STEPS = 2000
 _BEYOND_HOPE = 1.15
-"""Once the values have settled, what they allow can still rise by this factor."""
+"""Rounding is hopeless at this multiple of the allowed error, which can still grow a little."""
 _OVERSTATED = 64
 """The estimate of a product's rounding is about this many times the usual one."""
+
+
+def wants_few(problem: Problem) -> bool:
+    """Whether so few components of so large a matrix are wanted that an iteration may be faster."""
+    return problem.size > ALWAYS_DIRECT and 4 * problem.n_components <= problem.size
 
 
 def largest_basis(count: int, panel: int) -> int:
@@ -89,12 +95,13 @@ class _Target(NamedTuple):
     """What the residuals must reach, from the latest full assessment."""
 
     enough: Host
+    """Residuals that meet the contract."""
     rounding: Host
     for_distances: Host | float = math.inf
-    """See `distances.allowed_residuals`."""
+    """See `tilt.allowed_residuals`."""
 
     def distance(self, ritz: Ritz) -> float:
-        """The residuals over what would do."""
+        """The largest ratio of a residual to its target. At 1 or less, all have reached it."""
         count = len(self.enough)
         needs = _needs(ritz, count)
         # Residuals far below the rounding mean nothing.
@@ -172,7 +179,7 @@ def iterate(
 
 
 def _needs(ritz: Ritz, count: int) -> Host:
-    """The residuals. The next value must also be shown to stay below the last one."""
+    """The residuals, the last one raised to cover how far the next eigenvalue may lie above it."""
     needs, squares = ritz.residuals[:count].copy(), ritz.squares
     if count < len(squares):
         needs[-1] = max(needs[-1], squares[count] + ritz.residuals[count] - squares[count - 1])
@@ -180,12 +187,13 @@ def _needs(ritz: Ritz, count: int) -> Host:
 
 
 def unconverged(solution: Solution) -> Solution:
-    """A residual shows a true value nearby, but not that none lies above. Only the tail does."""
+    """Widen the errors of an iteration that gave up. A residual shows that a true eigenvalue is
+    near, but a larger one may have been missed, and only the sum of the tail limits that one."""
     values, (error, spill, sine) = solution.values[: solution.n_components], solution.estimate
     unseen = solution.tail.total + solution.tail.error
-    doubtful = error > LOOSEST * values
-    error = np.where(doubtful, np.maximum(error, np.sqrt(values**2 + unseen) - values), error)
-    estimate = accuracy.Estimate(error, spill, np.where(doubtful, 1.0, sine))
+    is_loose = error > LOOSEST * values
+    error = np.where(is_loose, np.maximum(error, np.sqrt(values**2 + unseen) - values), error)
+    estimate = accuracy.Estimate(error, spill, np.where(is_loose, 1.0, sine))
     return solution._replace(estimate=estimate, gave_up=True)
 
 
@@ -229,16 +237,11 @@ def assess(
     tail = tail if count < view.size else Tail.of(np.empty(0), 0.0)
     solution = conclude(view, goal, np.sqrt(ritz.squares[:known]), vectors, estimate, tail)
     unavoidable = accuracy.from_squares(squares, errors, count)
-    is_rough = (
-        np.maximum(unavoidable.error, unavoidable.spill) > _BEYOND_HOPE * solution.allowed
-    ).any()
+    is_rough = (unavoidable.worst > _BEYOND_HOPE * solution.allowed).any()
     settled = (_needs(ritz, count) <= np.maximum(squares[:count] / 4, errors[:count])).all()
     hopeless = settled and known > count and (is_rough or not solution.tail_is_clear)
-    target = _Target(
-        enough_residuals(solution, goal),
-        errors[:count],
-        distances.allowed_residuals(solution, goal),
-    )
+    for_distances = tilt.allowed_residuals(solution, goal)
+    target = _Target(enough_residuals(solution, goal), errors[:count], for_distances)
     return solution, target, bool(hopeless)
 
 
@@ -253,23 +256,23 @@ def enough_residuals(solution: Solution, goal: Goal) -> Host:
 def rough_tail(
     spectrum: tuple[Host, Host], count: int, last: float, total: float, error: float
 ) -> Tail:
-    """A tail with the given sum, and the shape of a quadrature beyond its first `count` values."""
+    """A tail with the given sum, shaped like the approximate `spectrum` past its first `count`."""
     squares = np.minimum(spectrum[0][count:], min(total, last))
     multiplicities = spectrum[1][count:].copy()
     # Values that have converged stand for themselves. The others make up the rest of the sum.
     rough = multiplicities != 1
-    exact, guessed = squares[~rough].sum(), squares[rough] @ multiplicities[rough]
-    if guessed > 0 and exact < total:
-        multiplicities[rough] *= (total - exact) / guessed
-    elif exact + guessed > 0:
-        squares = squares * (total / (exact + guessed))
+    exact, estimated = squares[~rough].sum(), squares[rough] @ multiplicities[rough]
+    if estimated > 0 and exact < total:
+        multiplicities[rough] *= (total - exact) / estimated
+    elif exact + estimated > 0:
+        squares = squares * (total / (exact + estimated))
     else:
         return Tail.of(np.array([total]), error)
     return Tail(squares, multiplicities, error)
 
 
 def _may_hide_repeats(solution: Solution, panel: int) -> bool:
-    """A panel finds at most that many copies of a value, and misses the rest without a sign."""
+    """A panel of p vectors finds at most p copies of an eigenvalue, and misses others silently."""
     run, count = panel - 2, solution.n_components
     if count <= run:
         return False

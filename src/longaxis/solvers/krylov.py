@@ -6,14 +6,14 @@ import math
 
 from longaxis.matrix.matrix import Matrix
 from longaxis.precisions.floats import FLOAT64
-from longaxis.solvers.iteration import ALWAYS_DIRECT, Forecast, iterate, largest_basis
+from longaxis.solvers.iteration import Forecast, iterate, largest_basis, wants_few
 from longaxis.solvers.solution import Solution
 from longaxis.solvers.step import Attempt, Problem, Stage, Step
 from longaxis.solvers.subspace import Subspace
 from longaxis.tables.table import Costs
 
 _RISK = 0.2
-"""An iteration's cost is a guess, and a wrong one is paid for twice."""
+"""The chance that it gives up, so that both it and a direct method must be paid for."""
 
 
 class Krylov(Step):
@@ -23,7 +23,7 @@ class Krylov(Step):
 
     @classmethod
     def offers(cls, problem: Problem) -> list[Step]:
-        if problem.size <= ALWAYS_DIRECT or 4 * problem.n_components > problem.size:
+        if not wants_few(problem):
             return []
         return [cls(problem, precision) for precision in problem.thin_precisions or (FLOAT64,)]
 

@@ -2,7 +2,8 @@
 
     A Q = Q T + (next panel) · B · (last panel)ᵀ
 
-so the residual of a Ritz vector Q y is B times the last rows of y.
+Q is an orthonormal basis that grows by one panel of vectors each step. An eigenvector y of the
+small matrix T gives the Ritz vector Q y, whose residual for A is B times the last rows of y.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 """The leading eigenpairs of a formed Gram matrix, within the range of a projector on them.
 
-The projector only finds the subspace. The pairs are judged by their residuals, as after Krylov.
+Purification builds that projector from matrix products alone, which suits a GPU. It only finds
+the subspace. The pairs within it are judged by their residuals, as after block Krylov.
 """
 
 from __future__ import annotations

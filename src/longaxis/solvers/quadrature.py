@@ -22,7 +22,7 @@ def quadrature(lanczos: Lanczos, ritz: Ritz) -> tuple[Host, Host]:
     weights = (ritz.coordinates[:panel] ** 2).sum(axis=0) * lanczos.size / panel
     spacing = -np.diff(squares, append=0.0)
     is_alone = ritz.residuals <= np.maximum(spacing, _CLOSE * squares)
-    # A panel finds at most that many copies of a value, so such a run may stand for many more.
+    # A panel of p vectors finds at most p copies of a value, so a run near p long may hide more.
     if lanczos.dimension < lanczos.size:
         ends = squares[panel - 3 :]
         is_alone[: len(ends)] &= ends < (1 - _CLOSE) * squares[: len(ends)]

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from longaxis import accuracy
-from longaxis.backends.base import Spectrum
+from longaxis.backends.arithmetic import Spectrum
 from longaxis.backends.factorisations import graded_factor
 from longaxis.dtypes import Array
 from longaxis.matrix.matrix import Matrix
@@ -61,8 +61,8 @@ class Refined(Step):
         factor, factor_rounding = graded_factor(backend, rotated)
         _, values, turn = backend.svd(factor)
         vectors, squares = backend.matmul(start.vectors, turn), values**2
-        # The small directions are now right beside their own size, and the large ones lean on them
-        # by a rounding. Left in, that would carry a share ε of σ₁ into every residual.
+        # Rounding leaves the vectors not quite orthogonal, which would put ε σ₁ into every row's
+        # residual. The small ones are the more accurate, so project them out of the larger ones.
         below = backend.asarray(np.tri(len(values), k=-1))
         leaning = backend.matmul(vectors.T, vectors) * below
         vectors = vectors - backend.matmul(vectors, leaning)
@@ -83,7 +83,8 @@ class Refined(Step):
         relative = np.divide(above_floor, squares, out=np.zeros_like(squares), where=squares > 0)
         whole = (vectors * backend.asarray(values)).T
         return conclude(view, goal, values, vectors, estimate, tail)._replace(
-            solver="refined",
+            solver=self.names[0],
+            is_refined=True,
             description=f"refinement of {view.size - trusted} of {view.size} directions",
             passes=passes + 1,
             squared_errors=errors,
@@ -103,11 +104,10 @@ class Refined(Step):
 
 
 def _trusted(start: Solution, tol: float) -> int:
-    """How many leading directions need no second look."""
-    error, spill, _ = start.estimate
-    # The margin covers their errors being counted again, in a cluster, in the new estimate.
-    doubtful = np.maximum(error, spill) > min(tol, 1 / 64) * start.values[: start.n_components] / 4
-    trusted = int(np.argmax(doubtful)) if doubtful.any() else 0
+    """How many leading directions are accurate already, and can be left out of the next pass."""
+    # The factor 4 leaves room for their errors, which the new estimate counts again.
+    is_rough = start.estimate.worst > min(tol, 1 / 64) * start.values[: start.n_components] / 4
+    trusted = int(np.argmax(is_rough)) if is_rough.any() else 0
     # Coupling the rest to the trusted ones takes a second product, which must pay for itself.
     return trusted if 2 * trusted >= start.view.size else 0
 

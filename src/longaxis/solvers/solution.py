@@ -16,17 +16,17 @@ from longaxis.matrix.matrix import Gram, View
 from longaxis.precisions.floats import FLOAT64
 from longaxis.precisions.precision import Precision
 
-STABLE = 0.75
+_STABLE = 0.75
 """The share of the contract's float64 floor that a QR and a small SVD are taken to use."""
 
 
 class Tail(NamedTuple):
-    """The eigenvalues that are left out, or a few that stand in for them."""
+    """The eigenvalues past the components, or a few that each stand for several of them."""
 
     squares: Host
     multiplicities: Host
     error: float
-    """Of their sum."""
+    """The estimated error of their sum."""
 
     @classmethod
     def of(cls, squares: Host, error: float) -> Tail:
@@ -56,15 +56,19 @@ class Solution(NamedTuple):
     excess: float
     """The worst estimate as a multiple of what the contract allows."""
     rank_is_clear: bool
+    """Whether each component is either measured well enough to divide by, or surely noise."""
     tail_is_clear: bool
+    """The same for the sum of the tail."""
     # The solver adds the rest.
     solver: str = ""
     description: str = ""
     passes: int = 0
     precision: Precision = FLOAT64
     gave_up: bool = False
+    is_refined: bool = False
+    """Whether the data has been read again in the basis of all the eigenvectors."""
     keeps_distances: bool = True
-    """Whether the rounding leaves every row its T²."""
+    """Whether the axes are accurate enough for every row's T². See `tilt.py`."""
     gram: Gram | None = None
     """The Gram matrix that it came from, for a step that repairs it."""
     squared_errors: Host | None = None
@@ -82,6 +86,7 @@ class Solution(NamedTuple):
 
     @property
     def verdict(self) -> str:
+        """Why it was accepted or not, in words for the report."""
         if self.gave_up:
             return "too slow to converge"
         if self.excess > 1:
@@ -96,7 +101,7 @@ class Solution(NamedTuple):
 def conclude(
     view: View, goal: Goal, values: Host, vectors: Array, estimate: Estimate, tail: Tail
 ) -> Solution:
-    """Hold an estimate, with the output's own rounding, against the contract."""
+    """Add the rounding of the results' type to an estimate, and compare it with the contract."""
     count = len(estimate.error)
     leading, eps, floor = values[:count], EPS[goal.dtype], goal.floor64 * float(values[0])
     error = estimate.error + eps * leading
@@ -104,10 +109,10 @@ def conclude(
     noise, noise_outside = view.input_noise(vectors[:, :count], goal)
     levels = np.sqrt(noise) + floor
     allowed = goal.allowed(leading, levels)
-    excess = float((np.maximum(error, estimate.spill) / (allowed + TINY)).max())
+    excess = float((estimate.worst / (allowed + TINY)).max())
 
-    # The contract's floor can hide a whole component, whose variance T² then divides by. It must
-    # be known well, or be surely noise, or be known as well as a stable SVD would know it.
+    # The contract's floor lets a small component be all error, yet T² divides by its variance. So
+    # it must also be known well, or be surely noise, or be known as well as an SVD would know it.
     enough = min(max(DERIVED_TOL / 2, goal.tol), 1 / 64) * leading + 2 * floor
     rank_is_clear = not np.count_nonzero(error > np.maximum(enough, levels - leading))
     # So must the variance that is left out.
@@ -120,6 +125,11 @@ def conclude(
     return Solution(view, values, vectors, estimate, tail, *judged)
 
 
+def svd_error(goal: Goal, values: Host) -> float:
+    """The error that a float64 QR and SVD leave in every singular value."""
+    return _STABLE * goal.floor64 * values[0]
+
+
 def stable_errors(
     view: View, goal: Goal, values: Host, vectors: Array, count: int
 ) -> tuple[Estimate, float]:
@@ -127,7 +137,7 @@ def stable_errors(
 
     They include those of any Gram matrix that the table came from.
     """
-    estimate = accuracy.from_perturbation(values, STABLE * goal.floor64 * values[0], count)
+    estimate = accuracy.from_perturbation(values, svd_error(goal, values), count)
     if view.inherited is None:
         return estimate, 0.0
     squares = values**2

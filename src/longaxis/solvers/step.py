@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import ClassVar, NamedTuple, Protocol
 
 from longaxis.accuracy import Goal
-from longaxis.backends.base import Rates
+from longaxis.backends.arithmetic import Rates
 from longaxis.dtypes import F64
 from longaxis.matrix.matrix import Matrix
 from longaxis.precisions.floats import FLOAT64
@@ -32,10 +32,10 @@ class Problem(NamedTuple):
 
     @property
     def n_components(self) -> int:
-        """The components to expect."""
+        """The number of components to plan for."""
         wanted = self.goal.wanted
         if isinstance(wanted, float):
-            # A guess: an iteration that needs far more runs out of its budget.
+            # The count for a share is not known yet. An iteration gives up if it needs far more.
             return max(1, int(self.size * wanted**2 / 8))
         return self.size if wanted == "mle" else max(1, min(wanted, self.size))
 
@@ -50,7 +50,7 @@ class Problem(NamedTuple):
         return precision.price * (self.rates.float64 if precision.operand == F64 else 1.0)
 
     def eigen_cost(self, size: float, vectors: float | None = None) -> float:
-        """Of all eigenvalues, and of so many vectors or with None all of them."""
+        """The cost of all eigenvalues and of so many eigenvectors, or with None all of them."""
         rates, share = self.rates, 1.0 if vectors is None else min(1.0, 2 * vectors / size)
         # Below a thousand, the part that is not a matrix product is most of it.
         work = size**2 * (size + 1000)

@@ -1,4 +1,4 @@
-"""A few components to SVD accuracy, without any matrix of the view's full size.
+"""Refines a few components to the accuracy of an SVD, without forming DᵀD or any matrix as large.
 
 Each sweep takes the SVD of D on the span of the vectors, their residuals and their predecessors,
 as LOBPCG does, but through a QR of D times that basis, so that nothing is squared.
@@ -13,13 +13,8 @@ from longaxis.backends.factorisations import orthonormalise, random_panel
 from longaxis.dtypes import Array, Host
 from longaxis.matrix.matrix import Matrix, View
 from longaxis.precisions.floats import FLOAT64
-from longaxis.solvers import distances
-from longaxis.solvers.iteration import (
-    ALWAYS_DIRECT,
-    enough_residuals,
-    rough_tail,
-    unconverged,
-)
+from longaxis.solvers import tilt
+from longaxis.solvers.iteration import enough_residuals, rough_tail, unconverged, wants_few
 from longaxis.solvers.lanczos import Lanczos
 from longaxis.solvers.quadrature import quadrature
 from longaxis.solvers.refined import Refined
@@ -30,7 +25,7 @@ _SPARE = 8
 """Random vectors beside the start, to find any component that its rounding had hidden."""
 _FEWEST_SWEEPS, _USUAL_SWEEPS, _MOST_SWEEPS = 3, 4, 300
 _BLURRED = 1 / 32
-"""An error of this share in the tail's sum could move the residual's limit by half a percent."""
+"""An error of this share in the tail's sum could move `control_limits` by half a percent."""
 _PANEL, _SHAPE_PASSES = 16, 4
 
 
@@ -40,8 +35,7 @@ class Subspace(Step):
 
     @classmethod
     def offers(cls, problem: Problem) -> list[Step]:
-        is_few = problem.size > ALWAYS_DIRECT and 4 * problem.n_components <= problem.size
-        return [cls(problem)] if is_few else []
+        return [cls(problem)] if wants_few(problem) else []
 
     def cost(self) -> float:
         # Two passes: a QR of three times the vectors, and a product.
@@ -50,16 +44,12 @@ class Subspace(Step):
         return _USUAL_SWEEPS * (2.5 * p.product_cost(kept) + factorising + p.rates.call)
 
     def memory(self) -> float:
-        return (
-            8.0
-            * self.problem.size
-            * 12
-            * min(self.problem.size, self.problem.n_components + _SPARE)
-        )
+        p = self.problem
+        return 8.0 * p.size * 12 * min(p.size, p.n_components + _SPARE)
 
     def can_follow(self, previous: Attempt | None) -> bool:
         # It converges no faster than an iteration that gave up, and adds nothing to a refinement.
-        if not isinstance(previous, Solution) or previous.gave_up or previous.solver == "refined":
+        if not isinstance(previous, Solution) or previous.gave_up or previous.is_refined:
             return False
         # With a whole eigenbasis at hand, refining it is surer, and takes one pass.
         can_refine = Refined(self.problem).memory() <= self.problem.memory
@@ -104,7 +94,7 @@ class Subspace(Step):
                 sweeps >= _FEWEST_SWEEPS and self._is_done(solution, residuals)
             )
             if converged and not complete and not solution.tail_is_clear:
-                # The trace has cancelled, so one more pass measures what is left out.
+                # The total minus the components has lost its digits, so a pass measures the rest.
                 left_over, passes = view.squares_outside(vectors[:, :count]), passes + 1
                 tail = Tail.of(np.array([left_over]), inherited)
                 solution = conclude(view, goal, values, vectors, estimate, tail)
@@ -115,7 +105,7 @@ class Subspace(Step):
             additions = xp.concat([directions, before], axis=1)
 
         if not complete:
-            # The residual's limit needs the tail's shape, which earlier rounding may have hidden.
+            # `control_limits` needs the tail's shape, which earlier rounding may have hidden.
             shape = previous.tail.squares, previous.tail.multiplicities
             is_hidden = previous.n_components != count or previous.tail.error > _BLURRED * left_over
             if is_hidden and converged and goal.tail_tol < 1:
@@ -140,7 +130,7 @@ class Subspace(Step):
         )
         enough = np.minimum(
             np.maximum(enough_residuals(solution, goal), rounding),
-            np.maximum(distances.allowed_residuals(solution, goal), rounding / 4),
+            np.maximum(tilt.allowed_residuals(solution, goal), rounding / 4),
         )
         is_small = residuals[: solution.n_components] <= enough
         return solution.excess <= 1 and solution.rank_is_clear and bool(is_small.all())

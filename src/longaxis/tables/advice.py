@@ -1,4 +1,4 @@
-"""Errors for input that is not a matrix, with remedies spelt for the container at hand."""
+"""Errors for input that is not a matrix. Each shows the code that mends that kind of container."""
 
 from __future__ import annotations
 
@@ -27,15 +27,19 @@ _AGAIN = "Make the iterator anew first, since one batch has been taken from it."
 
 
 class RankError(ValueError):
-    """Data that is no matrix. A reader may not hold what the user passed, so gives no message."""
+    """The data does not have two axes.
+
+    A reader raises it with only the shape, since it may not see the container that the user passed.
+    `wrong_rank` then writes the message.
+    """
 
     def __init__(self, message: str = "", shape: Sequence[int] = ()) -> None:
         super().__init__(message)
         self.shape = tuple(shape)
 
 
-def wrong_rank(data: Any, shape: tuple[int, ...], *, is_batch: bool = False) -> RankError:
-    """For a batch, the remedies are for the iterator X that gave it."""
+def wrong_rank(data: object, shape: tuple[int, ...], *, is_batch: bool = False) -> RankError:
+    """The error with its remedies. For a batch, they apply to the iterator X that gave it."""
     expected = f"Expected {'each batch to be ' * is_batch}a 2D array of rows by columns, got"
     if not shape:
         return RankError(f"{expected} a single value.")
@@ -61,8 +65,12 @@ def wrong_rank(data: Any, shape: tuple[int, ...], *, is_batch: bool = False) -> 
     return RankError(message + f"\n{_AGAIN}" * is_batch, shape)
 
 
-def _reshapings(data: Any, shape: tuple[int, ...]) -> tuple[str, str]:
-    """The code for a column and for a row, or with more axes for images and for tokens."""
+def _reshapings(data: object, shape: tuple[int, ...]) -> tuple[str, str]:
+    """Two pieces of code that make a matrix of the data.
+
+    A vector becomes one column, or one row. With three or more axes, the rows are the first axis,
+    as for images, or all but the last, as for tokens.
+    """
     is_vector = len(shape) == 1
     if hasattr(data, "dims") and hasattr(data, "expand_dims"):
         if is_vector:
@@ -119,8 +127,8 @@ def check_collection(data: Any) -> None:
         )
 
 
-def _fields_of(column: Any) -> str | None:
-    """The code that spreads a column of structs, or None for anything else."""
+def _fields_of(column: object) -> str | None:
+    """For a column of records, the code that makes a column of each field. Otherwise None."""
     kind = column.dtype if hasattr(column, "dtype") else getattr(column, "type", None)
     if getattr(kind, "names", None) and isinstance(column, np.ndarray):
         return "numpy.lib.recfunctions.structured_to_unstructured(X)"
@@ -133,8 +141,8 @@ def _fields_of(column: Any) -> str | None:
     )
 
 
-def check_batch(batch: Any) -> None:
-    """Refuse what an iterator yields beside the rows."""
+def check_batch(batch: object) -> None:
+    """Refuse a batch that holds more than the rows, such as a mapping or a pair (x, y)."""
     if isinstance(batch, Mapping):
         raise TypeError(
             "The batches are mappings. Yield the entry that holds the rows"
@@ -144,7 +152,7 @@ def check_batch(batch: Any) -> None:
         raise _batches_with_labels(f" {_AGAIN}")
 
 
-def not_an_array(data: Any) -> TypeError:
+def not_an_array(data: object) -> TypeError:
     message = f"X must be an array, a data frame or a sparse matrix, not {type(data).__name__}."
     if hasattr(data, "__iter__"):
         message += (
@@ -169,7 +177,7 @@ def _batches_with_labels(more: str = "") -> ValueError:
     )
 
 
-def _entry(mapping: Mapping[Any, Any], name: str, code: str = "{}") -> str:
+def _entry(mapping: Mapping[object, object], name: str, code: str = "{}") -> str:
     keys = [key for key, value in mapping.items() if rank_of(value) > 1]
     return f", as in `{code.format(f'{name}[{keys[0]!r}]')}`" if keys else ""
 
@@ -179,15 +187,15 @@ def _has_items(data: Any) -> bool:
     return is_sequence and not hasattr(data, "keys") and len(data) > 0
 
 
-def _is_labelled_item(item: Any) -> bool:
-    """Whether it is an array with others beside it that cannot be more of the same."""
+def _is_labelled_item(item: object) -> bool:
+    """Whether it looks like (x, y): an array, followed by items too unlike it to be more rows."""
     if not (isinstance(item, list | tuple) and 1 < len(item) <= _MOST_FIELDS):
         return False
     rank, widths = rank_of(item[0]), {tuple(a.shape[-1:]) for a in item if hasattr(a, "shape")}
     return rank > 0 and (len(widths) > 1 or any(rank_of(other) < rank for other in item[1:]))
 
 
-def rank_of(item: Any) -> int:
+def rank_of(item: object) -> int:
     """The number of axes, going by the first entry of each list."""
     if isinstance(item, list | tuple):
         return 1 + (rank_of(item[0]) if item else 0)

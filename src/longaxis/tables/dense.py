@@ -7,7 +7,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Block
 from longaxis.backends.libraries import adopt, to_host
 from longaxis.dtypes import F64, Array, Host, Stored, stored_as
 from longaxis.runners.job import Pass
@@ -15,10 +15,10 @@ from longaxis.runners.runner import Runner
 from longaxis.tables.table import Request, Sample, Table
 
 _CHEAP_FETCH = 50.0
-"""Up to this price, as for a memory map, scattered rows can be read by themselves."""
+"""Up to this `fetch_price`, which admits memory maps, it is cheap to read scattered rows."""
 
 
-def open_numpy(data: Any, request: Request) -> Table | None:
+def open_numpy(data: object, request: Request) -> Table | None:
     if type(data) is not np.ndarray or data.dtype == object or data.dtype.names:
         return None
     stored = stored_as(data.dtype)
@@ -37,6 +37,8 @@ def open_other_library(data: Any, request: Request) -> Table | None:
 
 
 class DenseTable(Table):
+    """A table over anything with a shape. Other dense containers override `read`."""
+
     def __init__(self, array: Any, runner: Runner, stored: Stored) -> None:
         super().__init__(runner, stored, array.shape[1])
         self._array = array
@@ -52,14 +54,14 @@ class DenseTable(Table):
         return self._array[rows, columns]
 
     def make_resident(self) -> bool:
-        """Bring host data to the device now, if it would stay there. Whether it is there."""
+        """Copy host data to the card now, if there is room to keep it. Returns whether there is."""
         is_wanted = self.origin.on_host and self._uploader.has_room(self.stored.nbytes)
         if is_wanted and self._uploader.resident() is None:
             self.fold(Pass(lambda _: (), label="reading"))
         return is_wanted
 
     def nearest(self, rows: slice, columns: slice) -> Array:
-        """As `read`, from the device's copy if there is one."""
+        """Like `read`, but from the copy on the card if there is one."""
         resident = self._uploader.resident()
         return self.read(rows, columns) if resident is None else resident[rows, columns]
 
@@ -88,7 +90,7 @@ class DenseTable(Table):
         return self._decode(to_host(self.read(rows, slice(0, self.shape[1])))).astype(F64)
 
     def _decode(self, raw: Any) -> Any:
-        """A bfloat16 is the upper half of a float32."""
+        """Turn bfloat16, which is held as int16, into float32, whose upper 16 bits it is."""
         if self.stored.name != "bfloat16" or raw.dtype != np.int16:
             return raw
         bits = raw.astype(np.int32)

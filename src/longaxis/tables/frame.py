@@ -2,35 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Block
 from longaxis.backends.centring import Centring
 from longaxis.backends.cpu import NUMPY
 from longaxis.dtypes import F64, Array, Host, Stored, stored_as
 from longaxis.runners.job import Pass
 from longaxis.runners.runner import Runner
-from longaxis.tables import intake
+from longaxis.tables.containers import ArrowTable, Frame
 from longaxis.tables.dense import DenseTable
 from longaxis.tables.layout import Layout
-from longaxis.tables.table import Request, Table
+from longaxis.tables.table import Opener, Request, Table
 from longaxis.tables.vectors import holds_vectors, open_vectors
 
+if TYPE_CHECKING:
+    import pandas
+    import pyarrow
+
 _SMALL_FRAME = 2**19
+"""A pandas frame of up to this many entries is copied into one array."""
 _SHORTEST_COLUMN_RUN = 2048
-"""Rows per block under which the calls per column would cost more than the copying."""
+"""A block needs a call for each column. With fewer rows, those cost more than the copying."""
 _BLOCK_BYTES = 2**20
-"""Each block is a new copy, and in a first call every new page of memory costs a fault."""
+"""Blocks are small, since each is a copy, and memory is slow the first time that it is touched."""
 
 
-def open_frame(data: Any, request: Request) -> Table | None:
+def open_frame(data: object, request: Request, open_inner: Opener) -> Table | None:
     if isinstance(data, ColumnList):
         return FrameTable(data, request.runner(data.shape))
     if nw.dependencies.is_polars_lazyframe(data) or nw.dependencies.is_dask_dataframe(data):
@@ -41,9 +46,9 @@ def open_frame(data: Any, request: Request) -> Table | None:
         return None
     if found := vector_column(data):
         label, column = found
-        return open_vectors(column, request, f"X[{label!r}]")
+        return open_vectors(column, request, open_inner, f"X[{label!r}]")
     values, labels, stored_eps = _read(data, request.takes_gaps)
-    table = intake.read(values, request)
+    table = open_inner(values, request)
     table.stored_eps = table.stored_eps if stored_eps is None else stored_eps
     table.layout = Layout(len(labels), tuple(map(str, labels)))
     if all(isinstance(label, str) for label in labels):
@@ -53,26 +58,33 @@ def open_frame(data: Any, request: Request) -> Table | None:
     return table
 
 
-def is_frame(data: Any) -> bool:
-    return nw.dependencies.is_into_dataframe(data) or _is_arrow(data)
+def is_frame(data: object) -> TypeGuard[Frame]:
+    # narwhals asks about pandas last, and that takes longer than reading a small frame.
+    kinds = nw.dependencies.is_pandas_dataframe, nw.dependencies.is_into_dataframe, _is_arrow
+    return any(is_kind(data) for is_kind in kinds)
 
 
-def vector_column(frame: Any) -> tuple[Any, Any] | None:
+def value_labels(frame: Frame) -> Sequence[Any]:
+    """The labels of the columns that hold data. In Arrow, others may hold a pandas index."""
+    if not _is_arrow(frame):
+        return frame.columns
+    index = (frame.schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in frame.schema.names if name not in index]
+
+
+def vector_column(frame: Frame) -> tuple[Hashable, object] | None:
     """The label and the column, if the frame has only one and that holds vectors."""
-    if _is_arrow(frame):
-        index = _index_columns(frame)
-        labels = [name for name in frame.schema.names if name not in index]
-    else:
-        labels = frame.columns
+    labels = value_labels(frame)
     if len(labels) != 1:
         return None
     column = nw.to_native(frame[labels[0]], pass_through=True)
     return (labels[0], column) if holds_vectors(column) else None
 
 
-def _read(frame: Any, takes_gaps: bool) -> tuple[Any, list[Any], Host | None]:
-    """The numbers, the column labels, and the columns' own rounding if the numbers hide it.
+def _read(frame: Frame, takes_gaps: bool) -> tuple[object, Sequence[Hashable], Host | None]:
+    """The numbers in another container, the column labels, and perhaps each column's `Stored.eps`.
 
+    The last is given if the columns were converted to one type, which hides how coarse each was.
     Only a small frame is copied, since reading it column by column would outlast the fit.
     """
     if nw.dependencies.is_pandas_dataframe(frame):
@@ -97,24 +109,19 @@ def _read(frame: Any, takes_gaps: bool) -> tuple[Any, list[Any], Host | None]:
     return (ColumnList(columns) if columns else np.empty((len(frame), 0))), labels, None
 
 
-def _is_arrow(data: Any) -> bool:
+def _is_arrow(data: object) -> TypeGuard[ArrowTable]:
     arrow = nw.dependencies.get_pyarrow()
     return arrow is not None and isinstance(data, arrow.Table | arrow.RecordBatch)
 
 
-def _arrow_table(data: Any) -> Any:
-    """With categories decoded, and without the columns in which pandas stored its index."""
+def _arrow_table(data: ArrowTable) -> pyarrow.Table:
+    """The table with its categories decoded, and without the columns that hold a pandas index."""
     arrow = nw.dependencies.get_pyarrow()
     table = arrow.table(data)
     for place, field in enumerate(table.schema):
         if arrow.types.is_dictionary(field.type):
             table = table.set_column(place, field.name, table[place].cast(field.type.value_type))
-    return table.drop_columns(_index_columns(table))
-
-
-def _index_columns(table: Any) -> list[str]:
-    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    return [name for name in index if name in table.schema.names]
+    return table.drop_columns(list(set(table.schema.names).difference(value_labels(table))))
 
 
 def _is_sparse_numbers(kind: Any) -> bool:
@@ -122,12 +129,13 @@ def _is_sparse_numbers(kind: Any) -> bool:
     return is_sparse and kind.subtype.kind in "biuf" and bool(kind.fill_value == 0)
 
 
-def _is_one_array(frame: Any) -> bool:
+def _is_one_array(frame: pandas.DataFrame) -> bool:
+    """Whether pandas holds all the columns in one array, so that `to_numpy` copies nothing."""
     head = frame.iloc[:1]
     return bool(np.may_share_memory(head.to_numpy(), head.iloc[:, 0].to_numpy()))
 
 
-def _pandas_column(series: Any, label: Any, takes_gaps: bool) -> Host:
+def _pandas_column(series: pandas.Series, label: Hashable, takes_gaps: bool) -> Host:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
         return series.to_numpy()
     is_boxed = takes_gaps and series.dtype in ("category", object) and series.hasnans
@@ -146,7 +154,7 @@ def _pandas_column(series: Any, label: Any, takes_gaps: bool) -> Host:
     return _column(nw.from_native(series, series_only=True), label, takes_gaps)
 
 
-def _column(series: Any, label: Any, takes_gaps: bool) -> Host:
+def _column(series: nw.Series[Any], label: Hashable, takes_gaps: bool) -> Host:
     if holds_vectors(series.to_native()):
         raise ValueError(
             f"Column {label!r} holds vectors, and X has other columns too. Pass `X[{label!r}]`."
@@ -202,6 +210,8 @@ class ColumnList:
 
 
 class FrameTable(DenseTable):
+    _array: ColumnList
+
     def __init__(self, columns: ColumnList, runner: Runner) -> None:
         super().__init__(columns, runner, columns.stored())
         self.stored_eps = np.array([kind.eps for kind in columns.kinds])
@@ -213,7 +223,8 @@ class FrameTable(DenseTable):
     def block(self, job: Pass, span: slice) -> Block:
         if job.centring.fine is None:
             return super().block(job, span)
-        # 64-bit integers beside floats: a common type would round them before the shift.
+        # Some integers are too long for a float64. Each column is centred in its own type, because
+        # joining it to the others first would round away the digits that vary.
         centring = job.centring.part(job.axis, span)
         unweighted = centring._replace(roots=None)
         rows, columns = (slice(None), span) if job.axis else (span, slice(None))

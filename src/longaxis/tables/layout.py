@@ -10,15 +10,16 @@ class Layout(NamedTuple):
     width: int
     labels: tuple[str, ...] | None = None
     labelling: Literal["names", "keys", "positions"] = "positions"
-    """Names are a frame's strings, which scikit-learn calls feature names. Keys are other labels
-    that identify a column. The integer labels of a frame do not: its columns go by position."""
+    """What kind of labels they are. "names" are a frame's strings, which scikit-learn calls feature
+    names. "keys" are other labels that identify a column, such as dates or coordinates. With
+    "positions" there are none, or a frame's integers, and columns are matched by their order."""
     masked: tuple[int, ...] = ()
     """Columns in which every entry is masked."""
     numbers: Sequence[int] | None = None
     """For a selection of the user's columns, their numbers in the whole."""
 
     def name(self, column: int) -> str:
-        """As the user knows it."""
+        """The column's label or number in the user's own data, for an error message."""
         if self.labels:
             return repr(self.labels[column])
         return str(column if self.numbers is None else self.numbers[column])
@@ -44,7 +45,7 @@ class Layout(NamedTuple):
         _check_masks(set(other.masked) - set(self.masked), subject)
 
     def joined(self, other: Layout, subject: str) -> Layout:
-        """For the rows of both. Labels that either has hold for all rows that follow."""
+        """The layout after a new batch of rows. Once a batch has labels, later ones must match."""
         self.check(other, subject)
         _check_masks(set(self.masked) - set(other.masked), subject)
         return other if self.labelling == "positions" and other.labels else self

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from longaxis.dtypes import F64, Array, Host, Stored, stored_as
+from longaxis.dtypes import F64, Array, DType, Host, Stored, stored_as
 from longaxis.tables.dense import DenseTable
-from longaxis.tables.gaps import describe_gaps
+from longaxis.tables.gap_checks import describe_gaps
 from longaxis.tables.layout import Layout
 from longaxis.tables.table import Request, Table
 
@@ -16,41 +14,57 @@ _MASK_CELLS = 2**22
 
 
 class MaskedTable(DenseTable):
+    """Masked entries are read as 0. They fill whole columns, which `Layout.masked` lists."""
+
     def read(self, rows: slice, columns: slice) -> Array:
         return self._array[rows, columns].filled(0)
 
 
 class GappyTable(DenseTable):
+    """Masked entries are read as NaN, for a caller that fills in gaps."""
+
     def read(self, rows: slice, columns: slice) -> Array:
         return with_nan(self._array[rows, columns])
 
 
-def with_nan(masked: Any) -> Host:
+def with_nan(masked: Host) -> Host:
+    """A plain array of floats, with NaN for each masked entry."""
     return np.ma.filled(masked.astype(stored_as(masked.dtype).output, copy=False), np.nan)
 
 
-def stored_with_nan(dtype: Any) -> Stored:
+def stored_with_nan(dtype: DType) -> Stored:
+    """Integers have no NaN, so with gaps they count as float64."""
     return stored_as(dtype if dtype.kind == "f" else F64)
 
 
-def masked_in(first: Any) -> Host:
-    """The columns that a file's first row has masked. All its other rows must agree."""
-    masked = np.ma.getmaskarray(first).ravel()
-    if masked.size and masked.all():
-        raise ValueError("The first row of X holds only fill values. Drop the empty rows.")
-    return masked
+def masked_layout(is_masked: Host) -> Layout:
+    """The layout of a table whose flagged columns are masked in every row."""
+    return Layout(len(is_masked), masked=tuple(np.flatnonzero(is_masked).tolist()))
 
 
-def refuse_stray(is_stray: Host, columns: slice) -> None:
-    """`is_stray` marks the entries of a block that disagree with `masked_in`."""
-    if (stray := is_stray.any(axis=0)).any():
-        raise ValueError(
-            f"Column {columns.start + stray.argmax()} of X has masked entries (fill values) in "
-            "some rows only. Fill in those gaps with PCA(missing='impute'), or drop them."
-        )
+class MaskedColumns:
+    """The columns that are masked in every row of a file, such as land on a map of the sea.
+
+    To spare a pass they are taken from the first row, and other rows are checked as they are read.
+    """
+
+    def __init__(self, first_row: Host) -> None:
+        self.flags = np.ma.getmaskarray(first_row).ravel()
+        if self.flags.size and self.flags.all():
+            raise ValueError("The first row of X holds only fill values. Drop the empty rows.")
+
+    def zeroed(self, part: Host, columns: slice) -> Host:
+        """A part of the file with 0 in those columns. Raises if it is masked in any other way."""
+        stray = (np.ma.getmaskarray(part) != self.flags[columns]).any(axis=0)
+        if stray.any():
+            raise ValueError(
+                f"Column {columns.start + stray.argmax()} of X has masked entries (fill values) in "
+                "some rows only. Fill in those gaps with PCA(missing='impute'), or drop them."
+            )
+        return np.ma.filled(part, 0)
 
 
-def open_masked(data: Any, request: Request) -> Table | None:
+def open_masked(data: object, request: Request) -> Table | None:
     if not isinstance(data, np.ma.MaskedArray):
         return None
     table = MaskedTable(data, request.runner(data.shape), stored_as(data.dtype))
@@ -60,11 +74,12 @@ def open_masked(data: Any, request: Request) -> Table | None:
     per_column = np.count_nonzero(mask, axis=0)
     whole = per_column == rows
     is_scattered = per_column[~whole].any() or whole.all()
-    # A few rows for a model can lack a whole column by chance.
+    # The few rows that are given to a fitted model may all lack a column by chance. So there, a
+    # wholly masked column counts as gaps too.
     if request.takes_gaps and (is_scattered or request.vectors):
         gappy = GappyTable(data, table.runner, stored_with_nan(data.dtype))
         if not (request.vectors or whole.all()):
-            gappy.layout = Layout(width, masked=tuple(np.flatnonzero(whole).tolist()))
+            gappy.layout = masked_layout(whole)
         return gappy
     if is_scattered:
         step = max(1, _MASK_CELLS // width)
@@ -72,5 +87,5 @@ def open_masked(data: Any, request: Request) -> Table | None:
         counts = np.where(whole, empty_rows, per_column)
         where = describe_gaps(counts, empty_rows, rows, table.layout)
         raise ValueError(f"X has {int(counts.sum()):,} masked entries: {where}")
-    table.layout = Layout(width, masked=tuple(np.flatnonzero(whole).tolist()))
+    table.layout = masked_layout(whole)
     return table

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from longaxis.dtypes import F64, Host
-from longaxis.tables import intake
 from longaxis.tables.advice import not_an_array, ragged, rank_of
 from longaxis.tables.frame import ColumnList
-from longaxis.tables.table import Request, Table, check_shape
+from longaxis.tables.table import Opener, Request, Table, check_shape
 
 
-def open_nested(data: Any, request: Request) -> Table:
+def open_nested(data: object, request: Request, open_inner: Opener) -> Table:
     array = as_numbers(data)
     check_shape(array.shape)
-    return intake.read(_exact_columns(data, array) or array, request)
+    return open_inner(_exact_columns(data, array) or array, request)
 
 
-def as_numbers(data: Any) -> Host:
+def as_numbers(data: object) -> Host:
+    """As a NumPy array. Text and complex numbers keep their kind, so that the error can name it."""
     if isinstance(data, Iterator):
         raise TypeError(
             "X is an iterator, which only fit takes. Call this method on each batch in turn."
@@ -44,6 +44,7 @@ def as_numbers(data: Any) -> Host:
 
 
 def _uneven(items: Any) -> ValueError:
+    """The error for a list whose items do not all have the same shape."""
     if rank_of(items[0]) > 1:
         return ValueError(
             "X is a list of arrays that differ in shape. If they are batches, give fit `iter(X)`, "
@@ -57,7 +58,7 @@ def _uneven(items: Any) -> ValueError:
 
 
 def _exact_columns(rows: Any, array: Host) -> ColumnList | None:
-    """Column by column, if Python integers beside floats were too long for a float64."""
+    """The columns, each in its own type, if `array` may have rounded long Python integers."""
     holds_objects = isinstance(rows, list | tuple) or getattr(rows, "dtype", None) == np.dtype("O")
     if not (holds_objects and array.dtype == F64 and np.count_nonzero(np.abs(array) >= 2**53)):
         return None

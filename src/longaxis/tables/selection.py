@@ -12,21 +12,24 @@ import numpy as np
 from longaxis.backends.libraries import on_device_of
 from longaxis.dtypes import Array, Host
 from longaxis.runners.job import Pass
-from longaxis.tables.chunked import DaskTable
+from longaxis.tables.dask_table import DaskTable
 from longaxis.tables.dense import DenseTable
 from longaxis.tables.frame import ColumnList, FrameTable
 from longaxis.tables.layout import Layout
-from longaxis.tables.sparse import SparseTable
+from longaxis.tables.sparse_table import SparseTable
 from longaxis.tables.table import Table
 
 
 def select_columns(table: Table, columns: Host) -> Table:
-    """`columns` rise. Only a sparse matrix is copied."""
+    """`columns` must be in increasing order. Only a sparse matrix is copied."""
     return select_and_look(table, columns, lambda _: None)[0]
 
 
 def select_and_look[T](table: Table, columns: Host, look: Callable[[Table], T]) -> tuple[Table, T]:
-    """With `look(table)`, a pass over all the columns. A sparse file is read once for both."""
+    """The selection, and the result of `look(table)`, which makes a pass over all the columns.
+
+    The two are done together so that a sparse file is read only once.
+    """
     if isinstance(table, SparseTable):
         selected, seen = table.with_columns(columns, look)
         return _described(selected, table, columns), seen
@@ -37,18 +40,19 @@ def _of_dense(table: Table, columns: Host) -> Table:
     if isinstance(table, DaskTable):
         return _of_chunks(table, columns)
     assert isinstance(table, DenseTable)
-    # A card then selects from its one copy of the data.
+    # If the whole table fits on the card, it is sent once and the columns are selected there.
     is_resident = table.make_resident()
     if isinstance(table, FrameTable):
         vectors = table._array.vectors
         own = FrameTable(ColumnList([vectors[column] for column in columns]), table.runner)
-        # That copy is in the common type of all the columns.
+        # The card's copy has the common type of all the columns, which may not suit these ones.
         if not is_resident or own.stored != table.stored or own.stored.beyond_float64:
             return own
     return _SelectedTable(table, columns)
 
 
 def _described(selected: Table, table: Table, columns: Host) -> Table:
+    """Give the selection what the whole table knows of those columns, such as their labels."""
     eps, labels = table.stored_eps, table.layout.labels
     selected.stored_eps = eps[columns] if isinstance(eps, np.ndarray) else eps
     selected.layout = Layout(len(columns), labels and tuple(labels[column] for column in columns))
@@ -77,7 +81,7 @@ class _SelectedTable(DenseTable):
         return self._table.make_resident()
 
     def line_bytes(self, job: Pass) -> float:
-        # An array in memory gives a view. Any other reads the columns in between too.
+        # An array in memory gives a view. Any other container reads the unselected columns too.
         read = 1.0 if type(self._table) is DenseTable else self._table.shape[1] / self.shape[1]
         return super().line_bytes(job) * read
 
@@ -92,7 +96,7 @@ def _of_chunks(table: DaskTable, columns: Host) -> DaskTable:
 
 
 def _take(part: Any, columns: Host) -> Array:
-    """Where the array lies, which need not be where the work runs."""
+    """These columns, taken on the array's own device, which need not be where the work runs."""
     xp, device = compat.array_namespace(part), compat.device(part)
     with on_device_of(part):
         return xp.take(part, xp.asarray(columns, device=device), axis=1)

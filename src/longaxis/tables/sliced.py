@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from numbers import Integral
+from types import EllipsisType
 from typing import Any
 
 import array_api_compat as compat
@@ -15,23 +16,23 @@ import numpy as np
 import scipy.sparse
 
 from longaxis.backends.libraries import HOST, Origin, adopt, on_device_of, to_host
-from longaxis.dtypes import Array, Host, Stored, stored_as
+from longaxis.dtypes import Array, Stored, stored_as
 from longaxis.runners.job import Pass
 from longaxis.runners.runner import Runner
 from longaxis.tables.advice import check_collection
+from longaxis.tables.containers import Sliceable
 from longaxis.tables.disk import NETCDF_LOCK, DiskTable
-from longaxis.tables.layout import Layout
-from longaxis.tables.masked import masked_in, refuse_stray, with_nan
-from longaxis.tables.sliced_sparse import open_sparse_slices
-from longaxis.tables.sparse_slices import SparseSlices
+from longaxis.tables.masked import MaskedColumns, masked_layout, with_nan
+from longaxis.tables.sparse_file import SparseSlices
+from longaxis.tables.sparse_file_table import open_sparse_slices
 from longaxis.tables.table import Request, Table, check_shape
 
 _RUN_CELLS = 2**17
-"""What is read at once where whole rows must be read for a few of their columns."""
+"""How many entries are read at once, if whole rows must be read to get a few of their columns."""
 
 
-def declared_shape(data: Any) -> tuple[int, ...] | None:
-    """That of anything which can be sliced, without reading it."""
+def declared_shape(data: object) -> tuple[int, ...] | None:
+    """The shape that a container claims, without reading it. None if it cannot be sliced."""
     shape = getattr(data, "shape", None)
     if shape is None and hasattr(data, "get_shape"):
         shape = data.get_shape()
@@ -64,7 +65,7 @@ def open_sliced(data: Any, request: Request) -> Table | None:
 
 def _opened(slices: Slices, first: Any, request: Request) -> Table:
     place, origin, stored = _adopted(first)
-    masked = masked_in(first) if np.ma.is_masked(first) and not request.takes_gaps else None
+    masked = MaskedColumns(first) if np.ma.is_masked(first) and not request.takes_gaps else None
     table = SlicedTable(slices, request.runner(slices.shape, place), stored, masked)
     table.origin = origin
     return table
@@ -73,11 +74,11 @@ def _opened(slices: Slices, first: Any, request: Request) -> Table:
 class Slices:
     """An array as a matrix: its first `axes` axes count the rows, and the others the columns."""
 
-    def __init__(self, data: Any, shape: tuple[int, ...], axes: int = 1) -> None:
+    def __init__(self, data: Sliceable, shape: tuple[int, ...], axes: int = 1) -> None:
         self._data, self._leading, self._rank = data, shape[:axes], len(shape)
         self.shape = (math.prod(shape[:axes]), math.prod(shape[axes:]))
-        # Nothing says that a reader of files is safe for threads.
-        self._lock: AbstractContextManager[Any] = threading.Lock()
+        # An unknown container may not be safe for threads, so they slice it one at a time.
+        self._lock: AbstractContextManager[object] = threading.Lock()
         if hasattr(data, "ncattrs"):
             self._lock = NETCDF_LOCK
         elif compat.is_array_api_obj(data):
@@ -129,7 +130,7 @@ class Slices:
         with self._lock:
             return self._data[self._index(box)]
 
-    def _index(self, box: tuple[slice, ...]) -> Any:
+    def _index(self, box: tuple[slice, ...]) -> slice | tuple[slice | EllipsisType, ...]:
         # The array API wants every axis accounted for, and other containers may take only rows.
         if compat.is_array_api_obj(self._data):
             return (*box, ...)
@@ -137,11 +138,13 @@ class Slices:
 
 
 class SlicedTable(DiskTable):
-    def __init__(self, slices: Slices, runner: Runner, stored: Stored, masked: Host | None) -> None:
+    def __init__(
+        self, slices: Slices, runner: Runner, stored: Stored, masked: MaskedColumns | None
+    ) -> None:
         super().__init__(slices, runner, stored, None, compressed=False)
         self._masked = masked
         if masked is not None:
-            self.layout = Layout(len(masked), masked=tuple(np.flatnonzero(masked).tolist()))
+            self.layout = masked_layout(masked.flags)
 
     def read(self, rows: slice, columns: slice) -> Array:
         part = self._array.read(rows, columns)
@@ -153,8 +156,9 @@ class SlicedTable(DiskTable):
             )
         if self._masked is None:
             return part
-        refuse_stray(self._masked[columns] & ~np.isnan(part), columns)
-        return np.where(self._masked[columns], 0, part)
+        # Masked entries arrive as NaN. Outside the masked columns they stay so, as ordinary gaps.
+        is_masked = np.isnan(part) & self._masked.flags[columns]
+        return self._masked.zeroed(np.ma.array(part, mask=is_masked), columns)
 
     def spans(self, job: Pass, length: int, workers: int) -> Sequence[slice]:
         # A block of columns touches every row, so there should be few such blocks.
@@ -169,7 +173,7 @@ def _as_array(part: Any) -> Any:
     return part if is_own and not isinstance(part, np.ndarray) else np.asarray(to_host(part))
 
 
-def _adopted(part: Any) -> tuple[Array, Origin, Stored]:
+def _adopted(part: object) -> tuple[Array, Origin, Stored]:
     array = _as_array(part)
     stored = stored_as(array.dtype)
     if isinstance(array, np.ndarray):
@@ -178,7 +182,7 @@ def _adopted(part: Any) -> tuple[Array, Origin, Stored]:
 
 
 def _boxes(shape: tuple[int, ...], start: int, stop: int) -> Iterator[tuple[slice, ...]]:
-    """The fewest slices of these axes that cover a range of their entries, in row order."""
+    """Rows `start` to `stop` of the flattened axes, as few boxes with one slice for each axis."""
     inner = math.prod(shape[1:])
     while start < stop:
         index, offset = divmod(start, inner)

@@ -1,6 +1,7 @@
-"""Checking a sparse matrix's own arrays, which compiled code follows without looking.
+"""Checking the indices of a sparse matrix, since compiled code would crash on a wrong one.
 
-What a matrix says of itself is not used: SciPy keeps `has_canonical_format` through any edit.
+A matrix is canonical if each row has its indices in order and without repeats. That is checked too,
+because SciPy's flag `has_canonical_format` stays set when a user edits the arrays.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ _RUN = 2**18
 
 
 def checked(matrix: Any) -> Any:
-    """The matrix with true flags, on the same arrays. Raises if those do not describe a matrix."""
+    """A matrix that shares these arrays and has correct flags. Raises if the arrays are damaged."""
     if matrix.format == "coo":
         for axis, places in enumerate((matrix.row, matrix.col)):
             _require(places.shape == matrix.data.shape, "it has not one position for each entry")
@@ -39,6 +40,7 @@ def checked(matrix: Any) -> Any:
 
 
 def checked_starts(starts: Host, lines: int, entries: int) -> Host:
+    """`starts` is an `indptr`: where each row, or column, begins among the entries."""
     _require(starts.dtype.kind in "iu", f"indptr holds {starts.dtype}, and not integers")
     _require(starts.shape == (lines + 1,), f"indptr has shape {starts.shape}, not ({lines + 1},)")
     _require(starts[0] == 0, f"indptr begins at {starts[0]}, and not at 0")
@@ -60,7 +62,11 @@ def _check_range(places: Any, length: int, axis: int) -> None:
 
 
 def _rises_within_lines(indices: Any, starts: Host) -> bool:
-    """So it is if the indices fail to rise only where a new line begins."""
+    """Whether the indices rise within every row, or column.
+
+    To avoid a loop over the rows, it counts all the places where they fail to rise, and compares
+    that with the number of such places at which a new row begins.
+    """
     on_host, entries = isinstance(indices, np.ndarray), len(indices)
     xp = np if on_host else compat.array_namespace(indices)
     run, falls = _RUN if on_host else 1024 * _RUN, 0
@@ -79,6 +85,6 @@ def _flagged(matrix: Any, is_canonical: bool) -> Any:
     return matrix
 
 
-def _require(holds: Any, fault: str) -> None:
+def _require(holds: bool | np.bool, fault: str) -> None:
     if not holds:
         raise ValueError(f"The sparse matrix is damaged: {fault}.")

@@ -1,15 +1,18 @@
-"""What every kind of container offers to the layers above."""
+"""`Table`, through which the layers above read every kind of container in the same way.
+
+A reader is a function that makes a table of one kind of container. `intake` lists them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import array_api_compat as compat
 import numpy as np
 
-from longaxis.backends.base import Backend, Rates
-from longaxis.backends.blocks import Block
+from longaxis.backends.arithmetic import Rates
+from longaxis.backends.base import Backend, Block
 from longaxis.backends.centring import Centring
 from longaxis.backends.cpu import NUMPY
 from longaxis.backends.libraries import HOST, Origin, to_host
@@ -25,7 +28,7 @@ _ON_HOST = np.empty(0)
 
 
 class Request(NamedTuple):
-    """What a container is opened for."""
+    """What the caller will do with a table, so that a reader can choose where the work runs."""
 
     resources: Resources
     vectors: int | None = None
@@ -34,30 +37,37 @@ class Request(NamedTuple):
     """Whether nulls and masked entries are read as NaN, and not refused."""
 
     def runner(
-        self, shape: Sequence[int], place: Any = _ON_HOST, entries: int | None = None
+        self, shape: Sequence[int], place: object = _ON_HOST, entries: int | None = None
     ) -> Runner:
-        """For data of this shape that lies where the array `place` does."""
+        """The runner for data of this shape, which lies on the same device as the array `place`."""
         check_shape(shape)
         work = shape[0] * shape[1] if entries is None else entries
         return choose_runner(self.resources, place, self.vectors or min(shape), work)
 
 
 class Sample(NamedTuple):
+    """A few rows of a table."""
+
     values: Host
-    """A float64 copy."""
+    """A float64 copy of them."""
     rows: slice | Host
+    """Their places in the table."""
 
 
 class Costs(NamedTuple):
-    """The price of passes along one axis, in the flops of `Rates`, for float64 operands."""
+    """What passes over a table cost in float64, so that the planner can compare solvers.
+
+    The unit is that of `Rates`: the time of one flop in a large matrix product.
+    """
 
     fetch: float
-    """Of any pass in any precision: reading a disk, or computing chunks."""
+    """Getting the data into memory, from a disk or from Dask. Every pass pays this."""
     gram: float
+    """Forming the Gram matrix, DᵀD."""
     product: float
-    """Of Dᵀ(DQ), whatever the number of vectors in Q."""
+    """The part of the cost of Dᵀ(DQ) that does not depend on the number of vectors in Q."""
     vector: float
-    """For each of those vectors."""
+    """What each vector in Q adds to that."""
     lanes: int = 16
     """Fewer vectors than this cost as much as this many."""
 
@@ -69,10 +79,13 @@ class Costs(NamedTuple):
 
 
 class Table:
-    """A context manager, within which its backend is ready for work."""
+    """The input as it is stored, which passes read in blocks of rows or of columns.
+
+    Use it in a `with` statement, which makes its device ready and frees its buffers afterwards.
+    """
 
     thin_rounding = 1.0
-    """How much longer than usual the running sums of its thin products are."""
+    """How many times longer than usual the running sums are in its products with a few vectors."""
     fetch_price = 0.0
     """The flops that take as long as getting one stored byte into memory."""
     gains_by_selection = False
@@ -100,11 +113,11 @@ class Table:
         raise NotImplementedError
 
     def sample(self) -> Sample | None:
-        """About `sample_rows` rows, to guess a shift from. None if they are not cheap."""
+        """About `sample_rows` rows, to guess the column means from. None if they are not cheap."""
         raise NotImplementedError
 
     def block(self, job: Pass, span: slice) -> Block:
-        """Those rows, or columns, with the pass's centring."""
+        """The rows in this span, or the columns if `job.axis` is 1, centred as the pass asks."""
         raise NotImplementedError
 
     # What it may refine
@@ -128,6 +141,7 @@ class Table:
         return None
 
     def costs(self, axis: int) -> Costs:
+        """For passes that cut the table into rows, or into columns if `axis` is 1."""
         fetch = self.entries * self.stored.nbytes * self.fetch_price
         across = self.shape[1 - axis]
         return Costs.dense(self.entries / across, across, self.backend.rates, fetch)
@@ -138,18 +152,20 @@ class Table:
 
     @property
     def shifts_freely(self) -> bool:
-        """Whether subtracting a shift costs less than finding out if it is needed."""
+        """Whether subtracting the guessed means costs less than finding out if that is needed."""
         return self.entries <= SAMPLE_CELLS or self.backend.fuses(F64, Centring())
 
     def shifted_columns(self, offsets: Host, typical: float, largest: float) -> Host | bool:
-        """Which columns to shift, given each one's mean² / variance and what is tolerated.
+        """Which columns need their guessed mean subtracted before they are multiplied.
 
-        All or none, since data without a shift is multiplied where it lies.
+        `offsets` holds each column's mean² / variance. None needs it if these average at most
+        `typical` and none is over `largest`. Dense data answers for all the columns at once,
+        because shifting even one of them means copying the block.
         """
         return not (offsets.mean() <= typical and offsets.max() <= largest)
 
     def fuses(self, job: Pass) -> bool:
-        """Whether its blocks take no memory in this pass, so that they may be long."""
+        """Whether this pass multiplies the data without copying it, so that blocks may be long."""
         return False
 
     def line_bytes(self, job: Pass) -> float:
@@ -157,7 +173,7 @@ class Table:
         return job.dtype.itemsize * max(self.shape[1 - job.axis], job.vectors)
 
     def spans(self, job: Pass, length: int, workers: int) -> Sequence[slice]:
-        """Blocks of at most about `length`, so that every worker gets as many."""
+        """Cut the table into blocks of up to about `length` lines, equally many for each worker."""
         total, slab = self.shape[job.axis], self.backend.slab_rows
         count = -(-total // (length * workers)) * workers
         length = -(-total // count)
@@ -170,7 +186,7 @@ class Table:
         return self.origin.export(result)
 
     def computed(self, result: Array) -> tuple[Backend, Any]:
-        """A result of `map` that is no longer lazy, and the backend for where it lies."""
+        """The backend for a result of `map`, and that result, computed now if Dask put it off."""
         if isinstance(result, np.ndarray) or compat.is_dask_array(result):
             return NUMPY, np.require(to_host(result), requirements="W")
         return self.backend, result
@@ -178,16 +194,22 @@ class Table:
     # Passes
 
     def fold(self, job: Pass) -> Parts:
+        """Run the task on every block, and merge the results into one."""
         return self.runner.fold(self, job)
 
     def map(self, job: Pass, output: Output) -> Array:
+        """Run the task on every block, to fill an array with one row for each of theirs."""
         return self.runner.map(self, job, output)
 
     def rows_on_host(self) -> Host:
         """All of a small table, as float64."""
         width = self.shape[1]
-        job = Pass(_copy, form="dense", vectors=width, label="reading")
+        job = Pass(copy_block, form="dense", vectors=width, label="reading")
         return to_host(self.map(job, Output(width, F64)))
+
+
+type Opener = Callable[[object, Request], Table]
+"""Opens any container. A reader calls it for what it finds inside its own kind of container."""
 
 
 def check_shape(shape: Sequence[int]) -> None:
@@ -195,5 +217,6 @@ def check_shape(shape: Sequence[int]) -> None:
         raise RankError(shape=shape)
 
 
-def _copy(block: Block, out: Array) -> None:
+def copy_block(block: Block, out: Array) -> None:
+    """The task of a map that gives the rows themselves."""
     out[...] = block.dense()

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from itertools import accumulate
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from longaxis.dtypes import Array, Host, stored_as
 from longaxis.runners.runner import Runner
-from longaxis.tables import intake
 from longaxis.tables.advice import ragged
+from longaxis.tables.containers import ArrowColumn
 from longaxis.tables.dense import DenseTable
-from longaxis.tables.table import Request, Table
+from longaxis.tables.table import Opener, Request, Table
+
+if TYPE_CHECKING:
+    import polars
+    import pyarrow
 
 
-def open_vectors(data: Any, request: Request, name: str = "X") -> Table | None:
-    """`name` is the code that gives the column, for errors."""
+def open_vectors(data: Any, request: Request, open_inner: Opener, name: str = "X") -> Table | None:
+    """`name` is how an error message refers to the column, such as "X['embedding']"."""
     if not holds_vectors(data):
         return None
     refuse_matrices(data, name)
@@ -29,10 +33,10 @@ def open_vectors(data: Any, request: Request, name: str = "X") -> Table | None:
     elif hasattr(data.dtype, "pyarrow_dtype"):
         pieces = _arrow_pieces(nw.dependencies.get_pyarrow().array(data), request.takes_gaps)
     else:
-        return _open_objects(np.asarray(data).tolist(), request)
+        return _open_objects(np.asarray(data).tolist(), request, open_inner)
     if len(pieces) == 1:
-        return intake.read(pieces[0], request)
-    matrix = Pieces(pieces)
+        return open_inner(pieces[0], request)
+    matrix = RowPieces(pieces)
     return PiecewiseTable(matrix, request.runner(matrix.shape))
 
 
@@ -50,7 +54,7 @@ def holds_vectors(column: Any) -> bool:
     return _is_vector(next((value for value in values if not _is_null(value)), None))
 
 
-def refuse_matrices(column: Any, name: str = "X") -> None:
+def refuse_matrices(column: object, name: str = "X") -> None:
     if code := _array_of_matrices(column):
         raise ValueError(f"X is a column of matrices. As one array, it is `{code.format(name)}`.")
 
@@ -72,7 +76,7 @@ def _array_of_matrices(column: Any) -> str | None:
     return "numpy.array([numpy.stack(row) for row in {}])" if is_nested else None
 
 
-class Pieces:
+class RowPieces:
     """Matrices of one width, one below the other."""
 
     def __init__(self, pieces: list[Host]) -> None:
@@ -82,7 +86,11 @@ class Pieces:
 
 
 class PiecewiseTable(DenseTable):
-    def __init__(self, matrix: Pieces, runner: Runner) -> None:
+    """A column that Arrow or Polars keeps in several chunks. They are read where they lie."""
+
+    _array: RowPieces
+
+    def __init__(self, matrix: RowPieces, runner: Runner) -> None:
         super().__init__(matrix, runner, stored_as(matrix.dtype))
 
     def read(self, rows: slice, columns: slice) -> Array:
@@ -100,17 +108,17 @@ class PiecewiseTable(DenseTable):
 # Arrow
 
 
-def _is_arrow_column(data: Any) -> bool:
+def _is_arrow_column(data: object) -> TypeGuard[ArrowColumn]:
     arrow = nw.dependencies.get_pyarrow()
     return arrow is not None and isinstance(data, arrow.Array | arrow.ChunkedArray)
 
 
-def _is_arrow_list(kind: Any) -> bool:
+def _is_arrow_list(kind: pyarrow.DataType) -> bool:
     kind = getattr(kind, "storage_type", kind)
     return "List" in type(kind).__name__
 
 
-def _arrow_pieces(column: Any, takes_gaps: bool) -> list[Host]:
+def _arrow_pieces(column: ArrowColumn, takes_gaps: bool) -> list[Host]:
     import pyarrow as arrow
     import pyarrow.compute
 
@@ -136,14 +144,14 @@ def _arrow_pieces(column: Any, takes_gaps: bool) -> list[Host]:
     return pieces or [np.empty((0, width or 0), dtype)]
 
 
-# Polars, which works without Arrow's library
+# Polars. It has code of its own, because its users need not have pyarrow.
 
 
-def _is_polars_list(kind: Any) -> bool:
+def _is_polars_list(kind: polars.DataType) -> bool:
     return type(kind).__name__ in ("List", "Array")
 
 
-def _polars_pieces(column: Any, takes_gaps: bool) -> list[Host]:
+def _polars_pieces(column: polars.Series, takes_gaps: bool) -> list[Host]:
     polars, item = nw.dependencies.get_polars(), column.dtype.inner
     if not (item.is_numeric() or item in (polars.Boolean, polars.Null)) or "128" in str(item):
         raise _not_numbers(column.dtype)
@@ -174,13 +182,15 @@ class _RowArrays:
 
 
 class _RowTable(DenseTable):
+    _array: _RowArrays
+
     def read(self, rows: slice, columns: slice) -> Array:
         chosen, width = self._array.rows[rows], columns.stop - columns.start
         parts = chosen if width == self.shape[1] else [row[columns] for row in chosen]
         return np.concatenate(parts).reshape(len(chosen), width)
 
 
-def _open_objects(rows: list[Any], request: Request) -> Table:
+def _open_objects(rows: list[Any], request: Request, open_inner: Opener) -> Table:
     is_plain = set(map(type, rows)) == {np.ndarray}
     if is_plain and len(set(map(attrgetter("shape", "dtype"), rows))) == 1:
         first = rows[0]
@@ -189,14 +199,14 @@ def _open_objects(rows: list[Any], request: Request) -> Table:
             return _RowTable(matrix, request.runner(matrix.shape), stored_as(first.dtype))
     lengths = (len(row) if _is_vector(row) else -1 if _is_null(row) else -2 for row in rows)
     _checked_width(np.fromiter(lengths, np.int64, len(rows)), None, 0)
-    return intake.read(rows, request)
+    return open_inner(rows, request)
 
 
-def _is_vector(value: Any) -> bool:
+def _is_vector(value: object) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
-def _is_null(value: Any) -> bool:
+def _is_null(value: object) -> bool:
     is_nan = isinstance(value, float) and value != value
     return value is None or is_nan or type(value).__name__ == "NAType"
 
@@ -205,7 +215,7 @@ def _is_null(value: Any) -> bool:
 
 
 def _checked_width(lengths: Host, width: int | None, first_row: int) -> int:
-    """A length of −1 marks a null, and −2 anything else that is no vector."""
+    """The length that all rows must share. In `lengths`, −1 is a null and −2 is no vector."""
     width = int(lengths[0]) if width is None else width
     wrong = np.flatnonzero((lengths != width) | (lengths < 0))
     if not wrong.size:
@@ -224,7 +234,7 @@ def _gap(row: int) -> ValueError:
     )
 
 
-def _not_numbers(kind: Any) -> ValueError:
+def _not_numbers(kind: pyarrow.DataType | polars.DataType) -> ValueError:
     return ValueError(
         f"X is a column of {kind}, and not of vectors of numbers. Cast it to lists of floats."
     )

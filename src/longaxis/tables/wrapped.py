@@ -7,17 +7,18 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Block
 from longaxis.backends.centring import Centring
 from longaxis.dtypes import F64, Array, Host
 from longaxis.runners.job import Output, Pass
-from longaxis.tables.chunked import DaskTable
-from longaxis.tables.gaps import GapError
+from longaxis.tables.dask_table import DaskTable
+from longaxis.tables.gap_checks import GapError
+from longaxis.tables.intake import open_table
 from longaxis.tables.table import Request, Sample, Table
 
 
 class WrappedTable:
-    """In all that a subclass does not define, it is the table within."""
+    """Passes every attribute that a subclass does not define on to the table within."""
 
     table: Table
 
@@ -33,11 +34,11 @@ class WrappedTable:
 
 
 def patched(table: Table, left: Host, right: Host) -> Table:
-    """With the entries of left · right in its gaps. No copy of the table is made."""
+    """The table with each gap read as that entry of the product left · right. It is not copied."""
     if isinstance(table, DaskTable):
         job = Pass(_patch_rows, operands=(right,), form="dense", beside=left)
         lazy = table.map(job, Output(table.shape[1], F64))
-        result: Table = DaskTable(lazy, Request(table.runner.resources))
+        result = open_table(lazy, Request(table.runner.resources))
         result.stored = table.stored
     else:
         result = _PatchedTable(table, left, right)
@@ -46,14 +47,14 @@ def patched(table: Table, left: Host, right: Host) -> Table:
 
 
 def with_means(table: Table, means: Host) -> Table:
-    """With each column's own number in its gaps. Where that is NaN, they stay gaps."""
+    """The table with the gaps of column j read as `means[j]`. If that is NaN, they stay gaps."""
     return patched(table, np.broadcast_to(1.0, (table.shape[0], 1)), means[None, :])
 
 
 def with_zeros_in(table: Table, columns: tuple[int, ...]) -> Table:
-    """With 0 in the gaps of these columns."""
+    """The table with the gaps of these columns read as 0."""
     if isinstance(table, DaskTable) and table.is_sparse:
-        # Its chunks would become dense, whether or not they hold a NaN.
+        # Patching would make every chunk dense, whether or not it holds a NaN.
         return table
     zeros = np.full(table.shape[1], np.nan)
     zeros[list(columns)] = 0.0
@@ -61,9 +62,12 @@ def with_zeros_in(table: Table, columns: tuple[int, ...]) -> Table:
 
 
 def ignoring_gaps_in(table: Table, columns: tuple[int, ...]) -> Table:
-    """The same for maps alone, where only a table that has such gaps pays for it."""
+    """Like `with_zeros_in`, but only for `map`, and at no cost if the table has no gaps.
+
+    The map first runs on the table as it is, and runs again with zeros only if it meets a gap.
+    """
     if isinstance(table, DaskTable):
-        # Its results are lazy, so a gap would show too late.
+        # Dask computes its results later, when it would be too late to run the map again.
         return with_zeros_in(table, columns)
     return cast(Table, _Forgiving(table, columns))
 

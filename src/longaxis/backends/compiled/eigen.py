@@ -11,18 +11,18 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import eig_banded
 
-from longaxis.backends.base import RowSharer, in_one_span
 from longaxis.backends.compiled.buffers import padded, round_up
 from longaxis.backends.compiled.library import TARGET, run
 from longaxis.backends.compiled.records import Array
 from longaxis.backends.compiled.tridiagonal import tridiagonalise
+from longaxis.backends.team import ALONE, Team
 from longaxis.dtypes import EPS64
 
 _TIGHT = 1e-11
 """The gap under which one step leaves neighbouring eigenvectors mixed."""
 _CLOSE = 1e-2
 """The gap under which rounding, at ε / gap, spoils their orthogonality."""
-_TOGETHER = TARGET.bisected
+_TOGETHER, _PANEL = TARGET.bisected, 64
 _BISECTING, _FILTERING = 800, 250
 """For one eigenpair and one row of T, the flops of a large product that take as long."""
 
@@ -40,7 +40,7 @@ class Reduced(NamedTuple):
     """Q's reflections, one a row."""
 
 
-def reduce(matrix: Array, share: RowSharer = in_one_span) -> Reduced:
+def reduce(matrix: Array, team: Team = ALONE) -> Reduced:
     """The first stage. Errors are a few roundings times the largest eigenvalue.
 
     The matrix must be symmetric in full.
@@ -50,7 +50,7 @@ def reduce(matrix: Array, share: RowSharer = in_one_span) -> Reduced:
         raise np.linalg.LinAlgError("The matrix has entries that are not finite.")
     # Scaling by powers of two is exact, and lets the kernels use fixed thresholds.
     exponent = min(max(math.frexp(largest)[1], -1022), 1022)
-    normals, bands = tridiagonalise(matrix, 2.0**-exponent)
+    normals, bands = tridiagonalise(matrix, 2.0**-exponent, team)
     growth = math.frexp(abs(bands).max())[1]
     bands *= 2.0**-growth
     # Just below eigenvalue i, size − 1 − i signs change and i + 1 agree.
@@ -58,7 +58,7 @@ def reduce(matrix: Array, share: RowSharer = in_one_span) -> Reduced:
     # The floor keeps a minor that is exactly zero from making all later ones zero.
     couplings = -1e-35 - bands[1] ** 2
     _in_groups(
-        share, lambda s: run("bisect", (), bands[0], couplings, shifts[s]), size, _BISECTING * size
+        team, lambda s: run("bisect", (), bands[0], couplings, shifts[s]), size, _BISECTING * size
     )
     shifts = np.minimum.accumulate(shifts[:size])
     values = np.ldexp(shifts, exponent + growth) if largest else np.zeros(size)
@@ -66,31 +66,31 @@ def reduce(matrix: Array, share: RowSharer = in_one_span) -> Reduced:
     return Reduced(values, shifts, bands, normals)
 
 
-def vectors(reduced: Reduced, count: int, share: RowSharer = in_one_span) -> Array:
+def vectors(reduced: Reduced, count: int, team: Team = ALONE) -> Array:
     """The leading `count` eigenvectors, as C-ordered columns."""
     _, shifts, bands, normals = reduced
     size, rows = len(shifts), padded(count, len(shifts))
     found = rows[:count, :size]
-    if count and not _iterate(bands, shifts, rows, found, share):
+    if count and not _iterate(bands, shifts, rows, found, team):
         found[:] = eig_banded(bands[::-1])[1].T[::-1][:count]
 
     def reflect(span: slice) -> None:
         run("reflect_back", (), normals, rows[span], size, len(found[span]))
 
-    _in_groups(share, reflect, count, 3 * size**2)
+    _in_groups(team, reflect, count, 3 * size**2)
     return found.T.copy()
 
 
-def _in_groups(share: RowSharer, work: Callable[[slice], Any], count: int, flops: float) -> None:
+def _in_groups(team: Team, work: Callable[[slice], Any], count: int, flops: float) -> None:
     """Share out so many eigenpairs, of so many flops each, in the groups that kernels take."""
 
     def on_groups(span: slice) -> None:
         work(slice(round_up(span.start, _TOGETHER), round_up(span.stop, _TOGETHER)))
 
-    share(on_groups, count, count * flops)
+    team.share_rows(on_groups, count, count * flops)
 
 
-def _iterate(bands: Array, shifts: Array, rows: Array, found: Array, share: RowSharer) -> bool:
+def _iterate(bands: Array, shifts: Array, rows: Array, found: Array, team: Team) -> bool:
     """Two steps of inverse iteration for T's eigenvectors. `found` is `rows` without padding.
 
     Repeats and null spaces are no obstacle. Only in a long chain of eigenvalues, each a few
@@ -103,13 +103,13 @@ def _iterate(bands: Array, shifts: Array, rows: Array, found: Array, share: RowS
         scratch = padded(4 * size, 8)
         run("filter_rows", (), bands, shifts[span], len(found[span]), rows[span], scratch)
 
-    _in_groups(share, step, count, _FILTERING * size)
+    _in_groups(team, step, count, _FILTERING * size)
     is_tight = (leading[:-1] - leading[1:] < _TIGHT).any()
     if is_tight:
-        run("orthogonalise", (), shifts, count, _TIGHT, rows)
-    _in_groups(share, step, count, _FILTERING * size)
+        _orthogonalise(leading, _TIGHT, rows, team)
+    _in_groups(team, step, count, _FILTERING * size)
     before = _lengths(found) if is_tight else 0.0
-    run("orthogonalise", (), shifts, count, _CLOSE, rows)
+    _orthogonalise(leading, _CLOSE, rows, team)
     lengths = _lengths(found)
     if (lengths <= before / 16).any():
         return False
@@ -121,6 +121,21 @@ def _iterate(bands: Array, shifts: Array, rows: Array, found: Array, share: RowS
     residuals[:, :-1] += bands[1, 1:] * found[:, 1:]
     norm = max(shifts[0], -shifts[-1], 0.5)
     return bool(_lengths(residuals).max() <= (4 + math.sqrt(size) / 4) * EPS64 * norm)
+
+
+def _orthogonalise(shifts: Array, window: float, rows: Array, team: Team) -> None:
+    """Each panel of rows is made orthogonal, and the team then takes it out of the later rows."""
+    count = len(shifts)
+
+    def take_out(panel: tuple[int, int], later: slice) -> None:
+        targets = panel[1] + later.start, min(panel[1] + later.stop, count)
+        run("orthogonalise", (), shifts, window, rows, panel, targets)
+
+    for first in range(0, count, _PANEL):
+        panel = _, last = first, min(first + _PANEL, count)
+        run("orthogonalise", (), shifts, window, rows, panel, panel)
+        if near := int(np.count_nonzero(shifts[last - 1] - shifts[last:] < window)):
+            _in_groups(team, functools.partial(take_out, panel), near, 6 * _PANEL * rows.shape[1])
 
 
 @functools.lru_cache(8)

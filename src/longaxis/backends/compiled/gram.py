@@ -24,7 +24,7 @@ from longaxis.backends.compiled.records import (
     BYTE_OFFSET,
     STAGED,
     Array,
-    Rounding,
+    Quantiser,
     Source,
 )
 from longaxis.backends.compiled.source import ONES, Rows, as_source, as_vector
@@ -37,7 +37,7 @@ PAIRS, QUADS = np.int32, np.uint32
 FOLDS_FROM = 32_768
 
 
-class Gram(NamedTuple):
+class GramSums(NamedTuple):
     square: Array
     sums: Array
     squares: Array  # The columns' sums of squares, before any rounding to integers.
@@ -73,8 +73,8 @@ def _fold(
 
 
 def accumulate(
-    source: Source, dtype: DTypeLike, sum_weights: Array | None, rounding: Rounding | None = None
-) -> Gram:
+    source: Source, dtype: DTypeLike, sum_weights: Array | None, rounding: Quantiser | None = None
+) -> GramSums:
     """The pass itself. With `rounding`, the dtype is PAIRS or QUADS."""
     dtype, width = np.dtype(dtype), source.width
     padded = round_up(width, lanes_of(dtype))
@@ -105,7 +105,7 @@ def accumulate(
     if terms == 4:  # Undo the offset that made one operand unsigned.
         totals.reshape(padded, padded)[:] -= BYTE_OFFSET * columns[0, :, None]
     run("mirror", (), totals, padded, width)
-    return Gram(totals[: width * width].reshape(width, width), *columns[:3, :width])
+    return GramSums(totals[: width * width].reshape(width, width), *columns[:3, :width])
 
 
 def subtract_outer(matrix: Array, column: Array, row: Array) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from longaxis.backends.compiled.buffers import round_up
-from longaxis.backends.compiled.gram import PAIRS, QUADS, RUN, Gram, accumulate, gram
+from longaxis.backends.compiled.gram import PAIRS, QUADS, RUN, GramSums, accumulate, gram
 from longaxis.backends.compiled.library import HAS_VNNI, TARGET, run
-from longaxis.backends.compiled.records import ROUNDED_RUN, STAGED, Array, Rounding, Source
+from longaxis.backends.compiled.records import ROUNDED_RUN, STAGED, Array, Quantiser, Source
 from longaxis.backends.compiled.source import Rows, as_source, as_vector
 
 # Whether the target multiplies pairs of 16-bit integers in one instruction.
@@ -16,13 +16,13 @@ INTEGERS_ARE_FASTER = TARGET.is_x86
 _BYTE_LANES = (QUADS, 4 * RUN) if HAS_VNNI else (PAIRS, ROUNDED_RUN)
 
 
-def _rounding(source: Source, height: int, is_exact: bool, first_row: int = 0) -> Rounding:
+def _rounding(source: Source, height: int, is_exact: bool, first_row: int = 0) -> Quantiser:
     padded = round_up(source.width, STAGED)
     keys = np.zeros(height, np.int32), np.zeros(padded, np.int32)
-    return Rounding(is_exact, int(first_row), *keys, np.full(padded, 1, np.float32))
+    return Quantiser(is_exact, int(first_row), *keys, np.full(padded, 1, np.float32))
 
 
-def integer_gram(rows: Rows, sum_weights: Array | None = None, first_row: int = 0) -> Gram:
+def integer_gram(rows: Rows, sum_weights: Array | None = None, first_row: int = 0) -> GramSums:
     """ỸᵀỸ for Y rounded to 16 bits without bias, and the moments of Y itself.
 
     The dither depends on the column, and on the row's number counted from `first_row`.

@@ -28,6 +28,8 @@ LINE_ITEMS = CACHE_LINE // 8
 """float64 items to a cache line."""
 GROUP = 4
 """Reflections that are applied together."""
+ROWS_PER_PART = 128
+"""The rows of a symmetric matrix that repay one more thread in a step of its reduction."""
 
 # Dense products
 
@@ -73,7 +75,7 @@ class Panel(NamedTuple):
     strip_step: int
 
 
-class Rounding(NamedTuple):
+class Quantiser(NamedTuple):
     """The settings and the working memory for rounding floats to small integers."""
 
     is_exact: bool  # The floats are bytes already, and get neither scales nor dither.
@@ -98,6 +100,10 @@ class Projection(NamedTuple):
     scores: Panel
     cursor: Array
     total: Array  # Of all the results, lane by lane. It shows any that is not finite.
+    # Y's own memory and its steps down and across, if it needs no preparing. Otherwise empty.
+    entries: Array
+    row_step: int
+    column_step: int
 
 
 # Sparse products

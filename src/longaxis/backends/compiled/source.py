@@ -1,4 +1,4 @@
-"""Dense rows, with what is still to be done to them, in the form that kernels read."""
+"""Dense rows with their shifts and scales, in the form that kernels read."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ import numpy as np
 from longaxis.backends.compiled.buffers import aligned_zeros
 from longaxis.backends.compiled.library import run
 from longaxis.backends.compiled.records import ENTRIES_AHEAD, PANEL_ROWS, PANEL_WIDTH, Array, Lists
-from longaxis.backends.compiled.sparse import SparseRows, moments
+from longaxis.backends.compiled.sparse_thin import SparseRows, moments
 
 _SAMPLE = 2**16
 _WIDEST_CACHED = 2500

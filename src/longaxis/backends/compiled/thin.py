@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from longaxis.backends.compiled.buffers import (
     NO_UNITS,
@@ -27,7 +28,7 @@ from longaxis.backends.compiled.records import (
     Projection,
     Source,
 )
-from longaxis.backends.compiled.source import ONES, Rows, as_source, as_vector
+from longaxis.backends.compiled.source import ONES, ZEROS, Rows, as_source, as_vector
 
 FEW_ROWS, MANY_ROWS = 64, 128
 
@@ -73,9 +74,21 @@ def _plan(
     chunk = Panel(aligned(height * ROW_STEP, dtype), ROW_STEP, side)
     scores = Panel(aligned(height * padded, dtype), padded, side)
     scratch = np.full(height, 1, dtype), chunk, scores, new_cursor(), np.zeros(side, dtype)
-    return Projection(
-        source, matrix.panel, width, padded_bias, height, chunk_width, steps, *scratch
-    )
+    sizes = width, padded_bias, height, chunk_width, steps
+    return Projection(source, matrix.panel, *sizes, *scratch, np.empty(0, dtype), 0, 0)
+
+
+def _in_place(source: Source, dtype: np.dtype[Any]) -> tuple[Array, int, int]:
+    """The last fields of a `Projection`. With few vectors, packing costs as much as multiplying."""
+    lines, size = source.lines, dtype.itemsize
+    is_unshifted = source.shift_along is source.shift_across is ZEROS
+    is_unscaled = source.scale_along is source.scale_across is ONES
+    line_step, rest = divmod(lines.strides[0], size)
+    has_flat_view = lines.size > 0 and lines.strides[1] == size and line_step > 0 and not rest
+    if not (is_unshifted and is_unscaled and lines.dtype == dtype and has_flat_view):
+        return np.empty(0, dtype), 0, 0
+    entries = as_strided(lines, ((len(lines) - 1) * line_step + lines.shape[1],), (size,))
+    return (entries, 1, line_step) if source.lines_are_columns else (entries, line_step, 1)
 
 
 def affine(rows: Rows, matrix: Array | PackedMatrix, bias: Array | None, out: Array) -> float:
@@ -92,6 +105,7 @@ def affine(rows: Rows, matrix: Array | PackedMatrix, bias: Array | None, out: Ar
     # give long stretches of a column.
     many = source.lines_are_columns or items.nbytes > BAND_BYTES
     plan = _plan(source, packed, bias, MANY_ROWS if many else FEW_ROWS)
+    plan = Projection(*plan[:-3], *_in_place(source, items.dtype))
     run("affine", (items.dtype, out.dtype), plan, out)
     return sum(plan.total.tolist())
 

@@ -7,16 +7,14 @@ A sample guesses each column's range. Only a column that outgrows its guess is r
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from longaxis.backends.compiled.buffers import round_up
 from longaxis.backends.cuda import kernel
+from longaxis.backends.cuda.card import Card
 from longaxis.dtypes import F32, Parts
-
-if TYPE_CHECKING:
-    from longaxis.backends.cuda.backend import CudaBackend
 
 _GUESS, _ROUND, _REDO = range(3)
 _LARGEST, _CHUNK = 32638, 32
@@ -32,7 +30,7 @@ _ENOUGH_RESULTS = 2**21
 """Slabs are short enough for their products to have this many entries, which fills a card."""
 
 
-def integer_gram(backend: CudaBackend, x: Any, steps: kernel.Steps, seed: int | None) -> Parts:
+def integer_gram(backend: Card, x: Any, steps: kernel.Preparation, seed: int | None) -> Parts:
     """The square, the column sums, their squares, and each column's (32767 · unit)².
 
     The dither follows `seed`. Without one, Y must hold small whole numbers, and nothing rounds.
@@ -49,7 +47,7 @@ def integer_gram(backend: CudaBackend, x: Any, steps: kernel.Steps, seed: int | 
     runs = slabs * slab // length
     ranges, totals = cupy.zeros((2, columns), F32), backend.empty((runs, 2 * columns))
 
-    def read(stage: int, part: Any, done: kernel.Steps, length: int, runs: int) -> None:
+    def read(stage: int, part: Any, done: kernel.Preparation, length: int, runs: int) -> None:
         arrays = (*kernel.strided(part), digits, ranges, *done.contiguous(cupy), totals)
         rounding = (stage, -1 if seed is None else seed)
         layout = (length, len(part), columns, runs, kernel.is_by_columns(part))
@@ -61,7 +59,7 @@ def integer_gram(backend: CudaBackend, x: Any, steps: kernel.Steps, seed: int | 
     else:
         chosen = slice(0, rows, -(-rows // _SAMPLE_ROWS))
         roots = None if steps.roots is None else steps.roots[chosen]
-        sampled = kernel.Steps(steps.shift, steps.up, roots)
+        sampled = kernel.Preparation(steps.shift, steps.up, roots)
         read(_GUESS, x[chosen], sampled, _CHUNK, _SAMPLE_ROWS // _CHUNK)
     for stage in (_ROUND,) if seed is None else (_ROUND, _REDO):
         read(stage, x, steps, length, runs)

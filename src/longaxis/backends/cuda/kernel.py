@@ -33,7 +33,7 @@ _FEW_RUNS = 2048
 _NULL = np.uint64(0)
 
 
-class Steps(NamedTuple):
+class Preparation(NamedTuple):
     """y = (x − shift) · up · roots, with vectors on the card. None does nothing."""
 
     shift: Array | None = None
@@ -96,7 +96,9 @@ def is_by_columns(matrix: Any) -> bool:
     return bool(abs(matrix.strides[0]) < abs(matrix.strides[1]))
 
 
-def centre(cupy: Any, x: Any, work: DType, steps: Steps, y: Any = None, powers: int = 0) -> Any:
+def centre(
+    cupy: Any, x: Any, work: DType, steps: Preparation, y: Any = None, powers: int = 0
+) -> Any:
     """Fills y, if given. Returns that many float64 rows: the column sums, and those of squares."""
     (rows, columns), by_columns = x.shape, is_by_columns(x)
     if not x.size:
@@ -114,7 +116,7 @@ def column_sums(cupy: Any, matrix: Any) -> Any:
     if len(matrix) == 1:
         return matrix[0].astype(F64, copy=False)
     if len(matrix) > _FEW_RUNS:
-        return centre(cupy, matrix, F64, Steps(), powers=1)[0]
+        return centre(cupy, matrix, F64, Preparation(), powers=1)[0]
     return cupy.sum(matrix, axis=0, dtype=F64)
 
 

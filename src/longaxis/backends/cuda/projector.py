@@ -7,18 +7,14 @@ towards `rank` drives that many eigenvalues to 1 and the others to 0 (Niklasson'
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from longaxis.backends.cuda import kernel
+from longaxis.backends.cuda.card import Card
 from longaxis.dtypes import Array
 
-if TYPE_CHECKING:
-    from longaxis.backends.cuda.backend import CudaBackend
-
-FLOPS = 60.0
-"""Per size³, for thirty products."""
 _UNIT = 2.0**32
 """As in projector.cu."""
 _CHECKS = (16, 20, 24, 28, 34, 42, 52)
@@ -26,7 +22,7 @@ _CHECKS = (16, 20, 24, 28, 34, 42, 52)
 _SQUARINGS = 3
 
 
-def projector(backend: CudaBackend, matrix: Any, rank: int, slack: int) -> Array | None:
+def projector(backend: Card, matrix: Any, rank: int, slack: int) -> Array | None:
     """As `Backend.projector`."""
     cupy, size = backend.cupy, len(matrix)
     # With a trace of 1, no eigenvalue is above 1. The first step need only know it is below `rank`.

@@ -17,7 +17,7 @@ _PATIENCE = 30
 _RECENT = _AHEAD = 4
 
 
-class Step[T](NamedTuple):
+class Iterate[T](NamedTuple):
     image: Host
     cost: float
     """At the point that was mapped."""
@@ -29,7 +29,7 @@ class Step[T](NamedTuple):
 
 
 def settle[T](
-    step: Callable[[Host], Step[T]],
+    step: Callable[[Host], Iterate[T]],
     point: Host,
     tol: float,
     rough: Callable[[Host], Host] | None = None,
@@ -41,7 +41,7 @@ def settle[T](
     images: list[Host] = []
     residuals: list[Host] = []
     reaches: list[float] = []
-    last: Step[T] | None = None
+    last: Iterate[T] | None = None
     error = least = math.inf
     count = progressed = 0
     while count < _MOST_STEPS and count - progressed < _PATIENCE:

@@ -12,8 +12,9 @@ from longaxis.backends.factorisations import graded_factor
 from longaxis.backends.host import host_backend
 from longaxis.dtypes import Host
 from longaxis.fit import engine, streams
-from longaxis.fit.gaps import factors
+from longaxis.fit.gaps import factor_model
 from longaxis.fit.gaps.rows import GappyRows
+from longaxis.matrix.columns import flat_divisors
 from longaxis.matrix.digest import Digest
 from longaxis.model.fitted import Settings
 from longaxis.model.normal import LEAST_NOISE
@@ -59,9 +60,9 @@ def _of_completed_rows(rows: GappyRows, settings: Settings) -> Model:
     deviations[live] *= np.sqrt(expected.variances)
     if settings.scale is True:
         # A constant column is divided by its size, so that its rounding stays negligible.
-        constant = np.ldexp(1.0, np.maximum(np.frexp(whole.mean)[1] - 1, 0))
+        constant = flat_divisors(whole.mean)
         settings = settings._replace(scale=np.where(deviations > 0, deviations, constant))
-    table = factors.completed(whole.table, rows.normal, varying.table)
+    table = factor_model.completed(whole.table, rows.normal, varying.table)
     asked = settings._replace(n_components=None) if isinstance(wanted, float) else settings
     model = engine.fit(table, varying.weights, asked)[0]
 

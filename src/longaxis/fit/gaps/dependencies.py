@@ -14,7 +14,7 @@ import numpy as np
 import scipy.linalg
 
 from longaxis.accuracy import GRAM_ROUNDING
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Block
 from longaxis.backends.centring import Centring
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import EPS64, Host, Parts

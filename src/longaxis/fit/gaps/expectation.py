@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Block
 from longaxis.backends.centring import Centring
-from longaxis.backends.gaps import by_precision
+from longaxis.backends.completion import by_precision
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F64, Array, Host, Parts
 from longaxis.matrix.weights import Weights

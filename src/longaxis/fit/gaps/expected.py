@@ -16,7 +16,8 @@ class Expected(NamedTuple):
     mean: Host
     variances: Host
     doubt: Host
-    """The part of the covariance that the fills lack. A factor model gives its diagonal alone."""
+    """The covariance of the gaps about the values that fill them, which the filled rows lack.
+    A factor model gives its diagonal alone."""
     covariance: Host | None = None
     free: Host | None = None
     """An orthonormal basis of the directions that no exact dependency rules out."""

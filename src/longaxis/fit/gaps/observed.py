@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longaxis.backends.blocks import Block
+from longaxis.backends.base import Block
 from longaxis.backends.centring import Centring
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import EPS64, F32, Array, Host, Parts
@@ -17,7 +17,7 @@ from longaxis.matrix.columns import is_rounding
 from longaxis.matrix.weights import Weights, read_weights
 from longaxis.model.normal import Normal
 from longaxis.runners.job import Output, Pass
-from longaxis.tables.gaps import refuse_infinity
+from longaxis.tables.gap_checks import refuse_infinity
 from longaxis.tables.table import Table
 
 _RECENTRINGS = 4
@@ -66,7 +66,7 @@ def observe(
     Only a fit that `scales` takes a column for constant that varies by its own type's rounding.
     """
     width, passes = table.shape[1], 0
-    shift, unit = _guess(table, weights, center)
+    shift, unit = _first_shift(table, weights, center)
     while True:
         moments = expect(table, weights, Normal(shift, unit, np.eye(width) if is_square else None))
         squares, doubt = (m.diagonal() if is_square else m for m in (moments.second, moments.doubt))
@@ -100,7 +100,7 @@ def observe(
     return Observed(table, weights, center, *found)
 
 
-def _guess(table: Table, weights: Weights, center: bool) -> tuple[Host, Host]:
+def _first_shift(table: Table, weights: Weights, center: bool) -> tuple[Host, Host]:
     """A value from the middle of each column, so that a constant one gives zeros, and a unit."""
     width, sample = table.shape[1], table.sample()
     if sample is None:

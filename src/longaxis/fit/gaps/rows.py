@@ -11,7 +11,7 @@ from longaxis.accuracy import DEFAULT_TOL
 from longaxis.dtypes import Host
 from longaxis.errors import warn_inaccurate
 from longaxis.fit import streams
-from longaxis.fit.gaps import factors, full
+from longaxis.fit.gaps import factor_model, full_model
 from longaxis.fit.gaps.acceleration import HISTORY
 from longaxis.fit.gaps.expected import Expected, Settled
 from longaxis.fit.gaps.observed import Observed, observe
@@ -72,9 +72,9 @@ def fit_distribution(whole: Observed, settings: Settings) -> GappyRows:
     if is_full:
         default = DEFAULT_TOL[settings.dtype or table.stored.output]
         tol = default if settings.tol is None else settings.tol
-        settled = full.fit(varying, max(tol, varying.resolution, _LEAST_TOL))
+        settled = full_model.fit(varying, max(tol, varying.resolution, _LEAST_TOL))
     else:
-        settled = factors.fit(varying, settings.seed)
+        settled = factor_model.fit(varying, settings.seed)
     if not settled.is_converged:
         warn_inaccurate(
             f"The fills of the gaps had not settled after {settled.steps} steps. At their present "
@@ -105,12 +105,12 @@ def distribution_of(fitted: Fitted, model: Model) -> Normal:
     map, stream, totals = model.map, fitted.stream, model.totals
     live = np.flatnonzero(map.column_deviations)
     if stream is None or not 0 < len(live) < min(totals.weighted_rows, WIDEST_FULL + 1):
-        return factors.of_components(model, fitted.settings.center)
+        return factor_model.of_components(model, fitted.settings.center)
     factor = streams.as_one_factor(stream, fitted.settings).matrix[:, live]
     factor = factor / np.linalg.norm(factor, axis=0)
     mean, eps = map.mean + map.mean_low, np.broadcast_to(stream.stored_eps, map.width)[live]
     deviation = map.column_deviations[live] * (totals.divisor / totals.weight) ** 0.5
-    normal = full.of_complete_rows(
+    normal = full_model.of_complete_rows(
         mean[live], deviation, factor.T @ factor, totals.effective_rows, eps
     )
     return normal.among(live, mean)

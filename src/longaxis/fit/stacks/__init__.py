@@ -1,0 +1,1 @@
+"""A fit of each of many small matrices at once."""
