@@ -19,6 +19,7 @@ from cpu_kernels.declare import (
     subroutine,
 )
 from cpu_kernels.simd import broadcast, fma, lanes, load, load_first, store, zeros
+from cpu_kernels.simd_extras import load_as
 from longaxis.backends.compiled.records import (
     Array,
     Panel,
@@ -81,7 +82,43 @@ def _by_lane(vector: Any) -> Any:
 @subroutine
 def pack(source: Source, block: Block, panel: Panel, ahead: int) -> None:
     """Copy a block of Y into the panel, and prefetch what lies `ahead` bytes beyond each read."""
-    _pack(source.lines, source, block, panel, ahead)
+    if source.is_plain and source.lines_are_columns:
+        _pack_columns(source.lines, source, block, panel, ahead)
+    else:
+        _pack(source.lines, source, block, panel, ahead)
+
+
+@simd.for_stored_types
+def _pack_columns(raw: Array, source: Source, block: Block, panel: Panel, ahead: int) -> None:
+    """For data in column order, as that of frames is. A column has one shift and one scale."""
+    items, row_step, strip_step = panel
+    side, like = lanes(items), _working_vector(raw, items)
+    top, height, left, width = block
+    shifts, scales = source.shift_across, source.scale_across
+    whole = height - height % side if simd.is_adjacent(raw) else 0
+    for first in range(0, width, side):
+        # Each square of the strip is filled with pieces of columns, and then transposed.
+        corner = first // side * strip_step
+        for i in range(side):
+            column, at = left + first + i, corner + i * row_step
+            if first + i >= width:
+                for j in range(0, height, side):
+                    store(items, at + j * row_step, zeros(items))
+                    simd.keep_loop()
+                continue
+            shift = broadcast(shifts[min(column, shifts.size - 1)], like)
+            scale = broadcast(scales[min(column, scales.size - 1)], like)
+            for j in range(0, whole, side):
+                simd.keep_loop()
+                simd.prefetch_beyond(raw, (column, top + j), ahead)
+                vector = load_as(raw, (column, top + j), like)
+                store(items, at + j * row_step, (vector - shift) * scale)
+            for j in range(whole, height, side):
+                vector = load_first(raw, (column, top + j), height - j, like)
+                store(items, at + j * row_step, zeros(items))
+                simd.store_first(items, at + j * row_step, height - j, (vector - shift) * scale)
+        for j in range(0, height, side):
+            transpose(items, corner + j * row_step, corner + j * row_step, row_step)
 
 
 @simd.for_stored_types

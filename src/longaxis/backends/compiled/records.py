@@ -58,7 +58,7 @@ class Source(NamedTuple):
     scale_along: Array
     shift_across: Array
     scale_across: Array
-    is_plain: bool  # The lines are rows, and all prepared alike.
+    is_plain: bool  # The rows of Y have no shifts or scales of their own.
     lines_are_columns: bool
     height: int
     width: int

@@ -54,7 +54,7 @@ def as_source(rows: Rows) -> Source:
     along = as_vector(rows.column_shift, width, ZEROS), as_vector(rows.column_scale, width, ONES)
     across = as_vector(rows.row_shift, height, ZEROS), as_vector(rows.row_scale, height, ONES)
     lines_are_columns = abs(raw.strides[0]) < abs(raw.strides[1])
+    is_plain = across[0] is ZEROS and across[1] is ONES
     if lines_are_columns:
         raw, along, across = raw.T, across, along
-    is_plain = not lines_are_columns and across[0] is ZEROS and across[1] is ONES
     return Source(raw, *along, *across, is_plain, lines_are_columns, height, width)
