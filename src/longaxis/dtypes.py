@@ -39,6 +39,7 @@ F32: DType = np.dtype("float32")
 F64: DType = np.dtype("float64")
 EPS: dict[DType, float] = {F32: 2.0**-23, F64: 2.0**-52}
 EPS64 = EPS[F64]
+SMALLEST: dict[DType, float] = {F32: 2.0**-149, F64: 2.0**-1074}
 EXACT_INTEGERS = 2**52
 """Whole numbers below this size are exact in float64, and so is the difference of any two."""
 _LONGEST_UNTHREADED = 10_000

@@ -11,7 +11,7 @@ from longaxis.accuracy import DEFAULT_TOL, DERIVED_TOL, Goal, shares_of
 from longaxis.backends.arithmetic import Arithmetic
 from longaxis.backends.cpu import NUMPY
 from longaxis.backends.factorisations import orthonormalise, random_panel
-from longaxis.dtypes import EPS, F32, F64, Array, Host
+from longaxis.dtypes import EPS, F32, F64, SMALLEST, Array, Host
 from longaxis.fit.dimension import most_likely_count
 from longaxis.matrix.tall import TallView
 from longaxis.matrix.wide import WideView
@@ -54,17 +54,17 @@ def build_model(solution: Solution, goal: Goal, route: Route) -> Model:
     counted = values > np.maximum(levels, errors)
 
     # Whitening and the distances divide by the last component, and by what is left out.
-    smallest = min(values[counted].min(initial=np.inf), math.sqrt(solution.tail.total) or np.inf)
-    keeps_low = dtype == F32 and values[0] > _MAGNIFIED * smallest
+    keeps_low = dtype == F32 and values[0] > _MAGNIFIED * min(
+        values[counted].min(initial=np.inf), math.sqrt(solution.tail.total) or np.inf
+    )
     passes = route.passes
     if isinstance(view, TallView):
         axes = view.axes(solution.vectors[:, : solution.n_components], len(values))
     else:
         axes, levels = _wide_axes(solution, goal, parts, keeps_low=keeps_low)
         counted, passes = values > np.maximum(levels, errors), passes + 1
-    for index in (signs_of(axes, DEFAULT_TOL[dtype]) < 0).nonzero()[0].tolist():
-        # Subtracting, unlike negating, leaves no −0.
-        np.subtract(0, axes[:, index], out=axes[:, index])
+    # Subtracting, unlike negating, leaves no −0.
+    np.subtract(0.0, axes, out=axes, where=signs_of(axes, DEFAULT_TOL[dtype]) < 0)
     rounded, low = _split(axes.T) if keeps_low else (axes.T.astype(dtype, copy=False), None)
     mean = columns.mean.astype(dtype)
     if dtype == F32 and not np.isfinite(mean).all():
@@ -73,7 +73,7 @@ def build_model(solution: Solution, goal: Goal, route: Route) -> Model:
     unit, total = columns.magnitude, columns.total or 1.0
     to_singular, tail = unit * math.sqrt(columns.divisor), solution.tail
     # Near 0, the results' type rounds by a fixed amount, and no longer by a share.
-    least = float(np.finfo(dtype).smallest_subnormal) * (values > 0)
+    least = SMALLEST[dtype] * (values > 0)
     judged = (errors * to_singular + least, sines, values * to_singular, counted)
     model = Model(
         map=AffineMap(
@@ -218,15 +218,15 @@ def _split(exact: Host) -> tuple[Host, Host]:
 
 def signs_of(axes: Any, tie: float, backend: Arithmetic = NUMPY) -> Any:
     """±1 to make each column's largest entry positive. Of entries that tie, the first decides."""
-    if (xp := backend.xp) is not np or axes.size <= _SPLIT_CELLS:
+    if (xp := backend.xp) is not np:
         sizes = xp.abs(axes)
         first = xp.argmax(xp.astype(sizes >= xp.max(sizes, axis=0) * (1 - tie), xp.int8), axis=0)
         peaks = xp.take_along_axis(axes, first[None, :], axis=0)[0, :]
         return xp.copysign(xp.ones_like(peaks), peaks)
-    # The same rule for large NumPy arrays, without a copy.
-    top, bottom = axes.max(axis=0), -axes.min(axis=0)
-    peaks, signs = np.maximum(top, bottom) * (1 - tie), np.where(top < bottom, -1.0, 1.0)
-    tied, step = np.flatnonzero(np.minimum(top, bottom) >= peaks), _SPLIT_CELLS // len(axes) or 1
+    # The same rule for NumPy arrays, without a copy.
+    top, bottom = np.maximum.reduce(axes), -np.minimum.reduce(axes)
+    peaks, signs = np.maximum(top, bottom) * (1 - tie), np.sign(top - bottom)
+    (tied,), step = (np.minimum(top, bottom) >= peaks).nonzero(), _SPLIT_CELLS // len(axes) or 1
     for start in range(0, len(tied), step):
         chosen = tied[start : start + step]
         first = (abs(axes[:, chosen]) >= peaks[chosen]).argmax(axis=0)

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longaxis.accuracy import Goal
 from longaxis.dtypes import F64, Host
 from longaxis.fit import cross_validation, engine, left_out, parallel, streams
 from longaxis.fit.gaps import components, rows
 from longaxis.fit.gaps.observed import Observed
 from longaxis.fit.robust.rounds import Outliers, find_outliers
-from longaxis.matrix.weights import Weights
+from longaxis.matrix.weights import Totals, Weights
 from longaxis.model.affine import AffineMap
 from longaxis.model.fitted import Fitted, Settings, Stream
 from longaxis.model.normal import Normal
@@ -109,8 +108,7 @@ def sparing[T](table: Table, weights: Weights, work: Callable[[Table], T]) -> T:
 
 def _of_all(table: Table, weights: Weights, settings: Settings) -> Fitted:
     layout, (model, digest) = table.layout, engine.fit(table, weights, settings)
-    goal = engine.set_goal(settings, weights.totals, layout, table.stored.output)
-    if not keeps_digest(layout, goal, settings):
+    if not keeps_digest(layout, weights.totals, settings):
         return Fitted(layout, settings, model, None)
     if digest is not None and (made := digest()) is not None:
         return Fitted(layout, settings, model, streams.begun(table, weights, settings.center, made))
@@ -119,9 +117,11 @@ def _of_all(table: Table, weights: Weights, settings: Settings) -> Fitted:
     return Fitted(layout, settings, model._replace(report=report), stream)
 
 
-def keeps_digest(layout: Layout, goal: Goal, settings: Settings) -> bool:
+def keeps_digest(layout: Layout, totals: Totals, settings: Settings) -> bool:
     """By shape and settings alone, so that the data's values never decide what a program can do."""
-    is_small = layout.width <= RESUMABLE_WIDTH or goal.wanted == layout.unmasked
+    is_small = layout.width <= RESUMABLE_WIDTH or (
+        engine.set_goal(settings, totals, layout, F64).wanted == layout.unmasked
+    )
     return is_small and settings.solver != "randomized"
 
 

@@ -59,7 +59,7 @@ def fit(table: Table, rows: int | None, mean: Host | None, settings: Settings) -
     fitted = Fitted(layout, settings, model, stream._replace(factors=(digest,)))
     if settings.imputes:
         fitted = fitted._replace(model=model._replace(gap_model=distribution_of(fitted, model)))
-    is_resumable = rows and mean is not None and fitting.keeps_digest(layout, goal, settings)
+    is_resumable = rows and mean is not None and fitting.keeps_digest(layout, totals, settings)
     return fitted if is_resumable else fitted._replace(stream=None)
 
 

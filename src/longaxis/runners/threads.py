@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -113,7 +113,12 @@ class Threads(Team):
     def workers_for(self, flops: float, most: int) -> int:
         worth = int(min(flops // _WORTH_A_WORKER, most))
         is_alone = worth < 2 or self._is_serial or self._is_spread
-        return 1 if is_alone else min(worth, allowed_threads())
+        return 1 if is_alone else min(worth, self._allowed)
+
+    @cached_property
+    def _allowed(self) -> int:
+        """Asked once for each call, since BLAS is slow to answer."""
+        return allowed_threads()
 
 
 class ThreadRunner(Runner):

@@ -89,13 +89,13 @@ def _read(frame: Frame, takes_gaps: bool) -> tuple[object, Sequence[Hashable], H
     """
     if nw.dependencies.is_pandas_dataframe(frame):
         labels, dtypes = frame.columns.tolist(), frame.dtypes.tolist()
-        kinds = set(dtypes)
+        kinds, is_small = set(dtypes), len(frame) * len(labels) <= _SMALL_FRAME
         if kinds and all(_is_sparse_numbers(kind) for kind in kinds):
             return frame.sparse.to_coo(), labels, None
         if kinds and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
-            if len(kinds) == 1 and (frame.size <= _SMALL_FRAME or _is_one_array(frame)):
+            if len(kinds) == 1 and (is_small or _is_one_array(frame)):
                 return frame.to_numpy(), labels, None
-            if frame.size <= _SMALL_FRAME:
+            if is_small:
                 whole = frame.to_numpy(np.result_type(*kinds))
                 is_long = any(stored_as(kind).beyond_float64 for kind in kinds)
                 if not is_long or max(whole.max(initial=0), -whole.min(initial=0)) < 2**53:

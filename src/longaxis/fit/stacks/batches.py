@@ -16,7 +16,7 @@ import numpy as np
 from longaxis.accuracy import DEFAULT_TOL, Goal
 from longaxis.backends.base import Backend, Block
 from longaxis.backends.stack import LARGEST_BATCH, Stack, workspace
-from longaxis.dtypes import EXACT_INTEGERS, Array, Host, Stored
+from longaxis.dtypes import EXACT_INTEGERS, SMALLEST, Array, Host, Stored
 from longaxis.fit import engine
 from longaxis.fit.finish import signs_of
 from longaxis.fit.stacks import batch_solvers
@@ -159,7 +159,7 @@ def _packed(stack: Stack, found: Solutions, divisors: Host, fields: Fields, goal
     results[fields.variances, :] = xp.square(results[fields.values, :] / roots)
     results[fields.mean, :] = found.mean.T
     # Near 0, the results' type rounds by a fixed amount, and that goes for the errors too.
-    least = 2 * float(np.finfo(goal.dtype).smallest_subnormal) * (found.values > 0)
+    least = 2 * SMALLEST[goal.dtype] * (found.values > 0)
     errors = np.where(found.has_failed, np.nan, found.errors + least)
     results[fields.errors, :] = backend.asarray(errors)
     return results.T
