@@ -32,7 +32,9 @@ from longaxis.backends.compiled.records import (
     ROW_STEP,
     THIN_HEIGHT,
     Array,
+    Panel,
     Projection,
+    Source,
 )
 
 STRIP_BYTES = CHUNK * simd.VECTOR_BYTES
@@ -102,6 +104,11 @@ def _project(plan: Projection, top: int, next_top: int, out: Array, out_top: int
                         simd.store_first(out, (out_top + i, j), width - j, result)
                         running = running + result
                     simd.store(plan.total, 0, running)
+
+
+@kernel(lambda item: (SOURCE, panel_of(item)), over=FLOATS)
+def pack_whole(source: Source, panel: Panel) -> None:
+    packing.pack(source, (ZERO, source.height, ZERO, source.width), panel, ZERO)
 
 
 @kernel(

@@ -14,6 +14,7 @@ from longaxis.backends.compiled.buffers import (
     count_tiles,
     lanes_of,
     new_cursor,
+    new_panel,
     new_tile,
     round_up,
 )
@@ -44,15 +45,10 @@ def pack_matrix(matrix: Array | PackedMatrix) -> PackedMatrix:
         return matrix
     if matrix.dtype not in (np.float32, np.float64):
         raise TypeError(f"Products are in float32 or float64, not {matrix.dtype}.")
-    (depth, width), side = matrix.shape, lanes_of(matrix.dtype)
-    whole, rest = divmod(width, side)
-    items = aligned(depth * round_up(width, side), matrix.dtype)
-    strips = items.reshape(whole + (rest > 0), depth, side).transpose(1, 0, 2)
-    strips[:, :whole] = matrix[:, : whole * side].reshape(depth, whole, side)
-    if rest:
-        strips[:, whole] = 0
-        strips[:, whole, :rest] = matrix[:, whole * side :]
-    return PackedMatrix(Panel(items, side, depth * side), (depth, width))
+    depth, width = matrix.shape
+    panel = new_panel(depth, width, matrix.dtype)
+    run("pack_whole", (matrix.dtype,), as_source(Rows(matrix)), panel)
+    return PackedMatrix(panel, (depth, width))
 
 
 def _plan(
@@ -87,7 +83,9 @@ def _in_place(source: Source, dtype: np.dtype[Any]) -> tuple[Array, int, int]:
     has_flat_view = lines.size > 0 and lines.strides[1] == size and line_step > 0 and not rest
     if not (is_unshifted and is_unscaled and lines.dtype == dtype and has_flat_view):
         return np.empty(0, dtype), 0, 0
-    entries = as_strided(lines, ((len(lines) - 1) * line_step + lines.shape[1],), (size,))
+    span = (len(lines) - 1) * line_step + lines.shape[1]
+    # `ravel` is much the faster, but would copy anything else.
+    entries = lines.ravel() if lines.flags.c_contiguous else as_strided(lines, (span,), (size,))
     return (entries, 1, line_step) if source.lines_are_columns else (entries, line_step, 1)
 
 
