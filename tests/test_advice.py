@@ -239,3 +239,10 @@ def test_an_accuracy_warning_names_the_components_the_cause_and_the_remedy():
     words = r"Component 3 may be less accurate.*'covariance_eigh' cannot.*Use svd_solver='auto'"
     with pytest.warns(longaxis.AccuracyWarning, match=words):
         PCA(svd_solver="covariance_eigh").fit(X)
+
+
+def test_a_list_of_equal_batches_is_told_of_iter():
+    batches = list(np.random.default_rng(0).standard_normal((3, 10, 4)))
+    with pytest.raises(ValueError, match=r"give fit iter\(X\)"):
+        PCA(2).fit(batches)
+    assert PCA(2).fit(iter(batches)).n_samples_ == 30

@@ -390,3 +390,10 @@ def test_a_failed_fit_leaves_a_new_estimator_unfitted():
         with pytest.raises(ValueError, match=r"."):
             pca.fit(data)
         assert vars(pca) == vars(PCA(4))
+
+
+def test_an_error_names_the_attribute_that_was_edited():
+    pca = PCA(3).fit(np.random.default_rng(0).standard_normal((20, 5)))
+    pca.components_ = pca.components_[1:]
+    with pytest.raises(ValueError, match="edit to components_, whose rows no longer match"):
+        _ = pca.explained_variance_ratio_

@@ -291,8 +291,10 @@ class Stateful(SklearnBase, Generic[ArrayT]):  # noqa: UP046
         With `any_variances`, the result follows edited variances too, so those are accepted.
         """
         with self._lock:
-            _, model, changed = edits.apply(self._solved_state.model, self._edits())
+            _, model, changed = edits.apply(self._solved_state.model, made := self._edits())
         if model is None or (changed and not any_variances):
+            if changed == (VARIANCES,) and VARIANCES not in made:
+                changed = (f"{AXES}, whose rows no longer match {VARIANCES}",)
             raise EditedModelError(
                 f"{result} describes the fitted rows, and no longer holds after the edit to "
                 f"{' and '.join(changed)}. Flipping signs keeps it, and so does choosing "

@@ -62,6 +62,8 @@ def wrong_rank(data: object, shape: tuple[int, ...], *, is_batch: bool = False) 
             f"- as a stack of {shape[-2]} x {shape[-1]} matrices, each with its own components: "
             f"use `{codes[2]}`"
         )
+        if isinstance(data, list | tuple) and len(shape) == 3 and not is_batch:
+            message += "\nIf the items are batches of rows, give fit iter(X)."
     return RankError(message + f"\n{_AGAIN}" * is_batch, shape)
 
 
