@@ -223,7 +223,8 @@ def test_dropping_leading_rows_does_not_whiten_with_the_wrong_variances():
     pca.components_ = pca.components_[1:]
     results = [lambda p: p.transform(X[:1]), lambda p: p.score(X), lambda p: p.hotelling_t2(X)]
     check_refusals(pca, results, "3 rows, but explained_variance_ has 4")
-    check_refusals(pca, NEED_FITTED_VARIANCES, "edit to explained_variance_")
+    reason = "edit to components_, whose rows no longer match explained_variance_"
+    check_refusals(pca, NEED_FITTED_VARIANCES, reason)
     pca.explained_variance_ = pca.explained_variance_[1:]
     assert_allclose(pca.transform(X).std(axis=0, ddof=1), 1)
 
@@ -390,10 +391,3 @@ def test_a_failed_fit_leaves_a_new_estimator_unfitted():
         with pytest.raises(ValueError, match=r"."):
             pca.fit(data)
         assert vars(pca) == vars(PCA(4))
-
-
-def test_an_error_names_the_attribute_that_was_edited():
-    pca = PCA(3).fit(np.random.default_rng(0).standard_normal((20, 5)))
-    pca.components_ = pca.components_[1:]
-    with pytest.raises(ValueError, match="edit to components_, whose rows no longer match"):
-        _ = pca.explained_variance_ratio_
