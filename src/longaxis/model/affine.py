@@ -27,9 +27,10 @@ _NEAR = 4.0
 the data is multiplied where it lies."""
 _FLOAT32_RANGE = 1e12
 _ROUNDINGS = 8
-"""A product rounds each term a few times, and the worst row is a few times the typical one."""
+"""A safety factor: a product rounds each term a few times, and some rows fare worse than most."""
 _FEW_ENTRIES, _FEW_AFTER_FIT = 2**17, 2**14
-"""A fit has its table open already, and should not have to start the threads of BLAS."""
+"""The most entries for which `FewRows` is used. The limit right after a fit is lower, since the fit
+has its table open already, and should not have to start the threads of BLAS."""
 _MATRIX_COPIES, _LEAST_PANEL = 5, 4
 
 
@@ -39,7 +40,7 @@ class AffineMap(NamedTuple):
     axes_low: Host | None
     """What rounding to float32 took from the axes, where small variances would magnify it."""
     mean: Host
-    """In the type of the results."""
+    """The mean, rounded to the type of the results."""
     mean_low: Host
     """The rest of the mean, in float64."""
     scale: Host | None
@@ -47,7 +48,7 @@ class AffineMap(NamedTuple):
     counted: Host
     """Whether each component stands above the noise."""
     column_deviations: Host
-    """Before scaling. Zeros where they are not known."""
+    """Each column's deviation before scaling. Zeros where they are not known."""
     masked: tuple[int, ...] = ()
     weightless: tuple[int, ...] = ()
     """Columns of weight 0. They have a mean, and no part in anything else."""
@@ -122,7 +123,7 @@ class AffineMap(NamedTuple):
         if whiten:
             allowed[~self.counted] = np.inf
         else:
-            # `transform` itself rounds so much.
+            # `transform` itself has this much rounding, so it is no loss.
             allowed += 2 * rounding(self.spreads)
         return bool((rounding(sizes / self.divisors) > allowed).any())
 

@@ -20,7 +20,7 @@ from longaxis.tables.table import Table
 
 
 def contributions(model: Model, table: Table, dtype: DType, *, within: bool) -> Array:
-    """To T² if `within` the components, and else to the reconstruction error."""
+    """Each column's part in each row's T² if `within`, and else in its reconstruction error."""
     map = model.map
     centring, remainder = map.centring(table)
     up = reciprocal(map.divisors)

@@ -67,7 +67,7 @@ def log_likelihood(model: Model, table: Table, dtype: DType, output: DType | Non
 
 def as_factors(model: Model) -> tuple[Normal, Host]:
     """The same distribution for rows with gaps, and the sign of each factor's square."""
-    # Filling gaps does not depend on how small a noise is that is too small to measure.
+    # A noise that is too small to measure does not affect the fills, so skip that warning.
     map, (deviations, noise) = model.map, floored(model._replace(tail_error=0.0))
     if model.n_components >= model.dimensions:
         noise = float(deviations.min())
@@ -86,7 +86,7 @@ def noise_deviation(model: Model) -> float:
 
 
 def warn_if_tail_is_inaccurate(model: Model) -> None:
-    """Here and not in the fit, since a program that only transforms does not depend on it."""
+    """Warns on use and not in the fit, since a program that only transforms needs no tail."""
     if model.tail_error > DERIVED_TOL * model.tail_share:
         warn_inaccurate(
             "This result may be more than 1% off. It depends on the variance outside the "

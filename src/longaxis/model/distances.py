@@ -76,7 +76,7 @@ def _distances(
     scores = block.times(axes, bias).dense()
     squared = backend.astype(backend.row_squares(scores * gains), F64)
     if remainder is not None and twice:
-        # That rounding lies along the axes, so a second projection removes it.
+        # The rounding of the axes leaves an error along them, which a second projection removes.
         block = Block(backend, block.dense() - remainder - backend.matmul(scores, axes.T))
         scores, remainder = block.times(axes).dense(), remainder * 0.0
     if remainder is not None:

@@ -19,7 +19,7 @@ Edits = Mapping[str, Host]
 
 
 class EditedModelError(ValueError, AttributeError):
-    """The edited attributes do not determine a result. `hasattr` takes that as a no."""
+    """The edited attributes do not determine a result. `hasattr` then returns False."""
 
 
 class Edited(NamedTuple):

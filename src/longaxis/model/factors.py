@@ -13,11 +13,11 @@ from longaxis.model.record import Model
 class Factors(NamedTuple):
     names: tuple[str, ...]
     shares: Host
-    """Of the total variance."""
+    """Each component's share of the total variance."""
     loadings: Host
     """k x d: standardised scores times these rebuild the scaled rows."""
     correlations: Host
-    """k x d: of each component with each column."""
+    """k x d: the correlation of each component with each column."""
 
     @classmethod
     def principal(cls, model: Model) -> Factors:

@@ -40,7 +40,7 @@ def write(target: PathOrFile, contents: Mapping[str, object]) -> None:
 
 
 def opened(source: PathOrFile) -> IO[bytes]:
-    """For `read`. A file object is copied, so it need not seek, and is not closed with the copy."""
+    """Opens a source for `read`. A file object is copied, so it need not seek and stays open."""
     if isinstance(source, bytes) and 0 in source:
         raise TypeError("These bytes are no path. If they hold a model, pass io.BytesIO(data).")
     if isinstance(source, str | bytes | os.PathLike):
@@ -54,7 +54,7 @@ def opened(source: PathOrFile) -> IO[bytes]:
 
 
 def name_of(source: PathOrFile) -> str:
-    """For messages."""
+    """What to call the source in an error message."""
     if isinstance(source, str | bytes | os.PathLike):
         return str(source)
     return name if isinstance(name := getattr(source, "name", None), str) else "The file object"
@@ -86,7 +86,7 @@ def _write_object(file: IO[bytes], arrays: dict[str, Any]) -> None:
                 f"{name_of(file)} took none of the last {len(rest):,} bytes of the model."
             )
         rest = rest[count:]
-    # Or a program that now reads the file by its name would find it empty.
+    # Without a flush, a program that now opens the file by its name could find it empty.
     if hasattr(file, "flush"):
         file.flush()
 
@@ -114,7 +114,7 @@ def _write_path(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:
 def read(file: IO[bytes]) -> tuple[int, Any]:
     """The format version and, unless that is newer than this release, the contents."""
     with zipfile.ZipFile(file) as archive:
-        # So nothing that a file claims can take more memory than the file itself.
+        # This keeps a file from claiming more memory than its own size.
         if sum(member.file_size for member in archive.infolist()) > file.seek(0, os.SEEK_END):
             raise ValueError("it unpacks to more than its own size")
         # NumPy stops reading at an array's end, and so can miss a wrong checksum.

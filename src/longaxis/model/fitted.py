@@ -39,7 +39,7 @@ class Stream(NamedTuple):
     totals: Totals = Totals()
     gram: Digest | None = None
     cleared: Host | None = None
-    """The noise up to which `gram` is known to be accurate enough."""
+    """While no column's noise exceeds this, `gram` is accurate enough without another check."""
     factors: tuple[Digest, ...] = ()
     skipped: int = 0
     """How many of the cheapest steps failed on a recent batch."""

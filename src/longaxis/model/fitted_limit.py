@@ -45,7 +45,7 @@ def fitted_limit(left_out: Host, multiplicities: Host, freedom: float, alpha: fl
 
 
 def _chance_above_zero(weights: Host, counts: Host) -> float:
-    """Of Σ weightⱼ χ²(countⱼ), by inverting its transform along a ray from the saddle point."""
+    """P(Σ weightⱼ χ²(countⱼ) > 0), by inverting its transform along a ray from the saddle point."""
     weights = weights / (2 * weights.max())
 
     def slope(point: float) -> float:

@@ -27,7 +27,7 @@ _KEYS = {
 }
 
 LATER_PARAMETERS = {"missing": "raise", "column_weight": None, **format_3.LATER_PARAMETERS}
-"""Those that format 1 did not have, with the values that change nothing."""
+"""The parameters that format 1 did not have, with the values that change nothing."""
 
 
 def plain(value: Any) -> Any:
@@ -82,7 +82,7 @@ def _with_keys[V](old: dict[str, V], keys: str) -> dict[str, V]:
 
 
 def _check_types(old: dict[str, object], **types: type | UnionType) -> None:
-    """For the fields that do not reach the schema as they are."""
+    """Checks the fields that are changed or dropped before the schema can check them."""
     for key, expected in types.items():
         if not isinstance(old[key], expected):
             raise ValueError(f"{key}: expected {expected}")
@@ -132,7 +132,8 @@ def _model(old: dict[str, Any], masked: list[int]) -> dict[str, object]:
 
 
 def _with_power_sums(sums: Host, count: int) -> tuple[Host, Host]:
-    """Two values that stand in for `count`, with their first three power sums: Gauss's rule."""
+    """At most two values, and their multiplicities, that stand in for `count` eigenvalues with
+    these first three power sums. This is Gauss's quadrature rule."""
     first, second, third = map(float, sums)
     if not third > 0:
         return np.array([first]), np.ones(1)

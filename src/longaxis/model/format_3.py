@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 LATER_PARAMETERS = {"robust": False}
-"""Those that format 3 did not have, with the values that change nothing."""
+"""The parameters that format 3 did not have, with the values that change nothing."""
 
 
 def migrate(saved: dict[str, Any]) -> dict[str, object]:

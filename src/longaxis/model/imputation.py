@@ -21,19 +21,19 @@ from longaxis.tables.wrapped import WrappedTable
 
 
 class FilledTable(WrappedTable):
-    """Its maps see each gap as its mean under a distribution, given the rest of its row."""
+    """A table whose `map` first fills each gap with its mean, given the rest of its row."""
 
     def __init__(self, table: Table, normal: Normal) -> None:
         self.table, self.normal = table, normal
 
     def map(self, job: Pass, output: Output) -> Array:
         normal, width = self.normal, len(self.normal.mean)
-        # A column that does not vary reads a column of zeros after the others.
+        # `places` maps each column to its fills. Those that do not vary share a column of zeros.
         places = np.full(width, len(normal.varying))
         places[normal.varying] = np.arange(len(normal.varying))
         task = partial(_fill_and_go_on, job=job._replace(operands=()), normal=_bare(normal))
         filling = normal.job(self.table, partial(task, places=places), *job.operands)
-        # The blocks come raw, so that what was observed keeps its bits.
+        # The blocks are not centred before filling, so that observed entries stay exact.
         return self.table.map(
             filling._replace(label=job.label), output._replace(on_gap=refuse_infinity)
         )
@@ -54,7 +54,7 @@ def impute(table: Table, empty: tuple[int, ...]) -> Array:
 
 
 def log_likelihood(model: Model, table: Table, dtype: DType, output: DType | None = None) -> Array:
-    """Of the entries that were observed, under probabilistic PCA."""
+    """The log-likelihood of each row's observed entries, under probabilistic PCA."""
     if not isinstance(table, FilledTable):
         return density.log_likelihood(model, table, dtype, output)
     density.warn_if_tail_is_inaccurate(model)
@@ -66,7 +66,7 @@ def log_likelihood(model: Model, table: Table, dtype: DType, output: DType | Non
 
 
 def _bare(normal: Normal) -> Normal:
-    """Without its matrix, which reaches a task as an operand."""
+    """The distribution without its precision or factors, which reach a task as operands."""
     return Normal(normal.mean, normal.unit)
 
 
@@ -100,7 +100,7 @@ def _fill_and_go_on(
 def _copy(block: Block, out: Array) -> Array:
     rows, xp = block.dense(), block.backend.xp
     out[...] = xp.astype(rows, out.dtype, copy=False)
-    # An infinity that has no gap in its row stays in its own column.
+    # An infinity need not spread to other columns here, so the pass checks this sum of them all.
     return xp.sum(rows)
 
 

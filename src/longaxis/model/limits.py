@@ -41,17 +41,18 @@ class ControlLimits(NamedTuple):
 def control_limits(
     model: Model, settings: Settings, alpha: float, *, fitted: bool
 ) -> ControlLimits:
-    """For the rows of the fit if `fitted`, and else for new ones."""
+    """The limits for the rows of the fit if `fitted`, and else for new rows."""
     if not 0 < alpha < 1:
         raise ValueError(f"alpha is a false-alarm rate between 0 and 1, such as 0.01, not {alpha}.")
     totals, rank = model.totals, int(model.map.counted.sum())
     rows = totals.effective_rows
-    # Under sampling weights, the average row pulls the model less than one of `rows` equal ones.
+    # `pull` is a row's influence on the model: 0 for a new row, and 1 for a fitted one. Under
+    # sampling weights, the average fitted row lies in between.
     pull = 0.0 if not fitted else 1.0 if totals.whole else min(rows / totals.weighted_rows, 1.0)
     t2 = _between(
         lambda: hotelling_limit(rank, rows, alpha),
         lambda: _fitted_hotelling(rank, rows, settings.center, alpha),
-        # In simulations, T² falls faster than the residual does.
+        # In simulations, T² nears its limit for fitted rows sooner than the residual does.
         math.sqrt(pull),
     )
     residual = partial(_residual, model, settings, rows, alpha)
@@ -59,7 +60,7 @@ def control_limits(
 
 
 def _between(new: Callable[[], float], fitted: Callable[[], float], pull: float) -> float:
-    """The limit for new rows at a pull of 0, and that for fitted rows at 1."""
+    """Interpolates geometrically from the limit for new rows (pull 0) to that for fitted ones."""
     return float((new() ** (1 - pull) if pull < 1 else 1) * (fitted() ** pull if pull else 1))
 
 

@@ -15,10 +15,10 @@ from longaxis.runners.job import Pass
 from longaxis.tables.table import Table
 
 LEAST_NOISE = 1e-8
-"""The share of a column's variance that the others never explain. Collinear columns would
-otherwise leave their rows' systems no digits."""
+"""The least share of a column's variance that the others leave unexplained. Without it, collinear
+columns would make the systems that fill the gaps singular."""
 MOST_FACTORS = 64
-"""A row with gaps costs the square of this."""
+"""The cap on the factors, since the cost of filling a row grows with their number squared."""
 
 
 class Normal(NamedTuple):
@@ -35,7 +35,7 @@ class Normal(NamedTuple):
 
     @classmethod
     def of_factors(cls, mean: Host, noise: Host, factors: Host) -> Normal:
-        """From factors of all the columns, in units of the noise. It keeps the least noise."""
+        """Takes all the columns' factors in units of `noise`, and enforces `LEAST_NOISE`."""
         factors = factors if len(factors) else np.zeros((1, len(mean)))
         excess = np.maximum(LEAST_NOISE**0.5 * np.linalg.norm(factors, axis=0), 1.0)
         return cls(mean, noise * excess, None, (factors / excess)[:, noise > 0])
@@ -46,22 +46,23 @@ class Normal(NamedTuple):
 
     @property
     def centring(self) -> Centring:
-        """For the varying columns."""
+        """The centring that takes the varying columns from x to y."""
         return Centring(self.mean[self.varying], up=1 / self.unit[self.varying])
 
     def among(self, columns: Host, mean: Host) -> Normal:
-        """As these rising columns of a wider table, whose others keep to their `mean`."""
+        """Places it at the sorted `columns` of a wider table. The others are constant at `mean`."""
         wider = self._replace(mean=mean.copy(), unit=np.zeros(len(mean)))
         wider.mean[columns], wider.unit[columns] = self.mean, self.unit
         return wider
 
     def for_passes_over(self, table: Table, memo: Memo) -> Normal:
-        """With its matrix where those need it. It then serves for nothing else."""
+        """A copy with its matrix on the device of the table's passes, for their use only."""
         precision, factors = table.runner.operands(memo, _as_given, self.precision, self.factors)
         return self._replace(precision=precision, factors=factors)
 
     def job(self, table: Table, task: Callable[..., object], *operands: Array | None) -> Pass:
-        """The task gets the precision, the factors, these operands, and its `cells`."""
+        """A pass whose task gets the precision, the factors, these operands, and `cells`, which
+        bounds the size of its temporary arrays."""
         cells = int(min(table.runner.block_bytes // 8, table.runner.budget // 1024))
         matrix = self.factors if self.precision is None else self.precision
         assert matrix is not None

@@ -14,7 +14,7 @@ from longaxis.dtypes import Host
 
 _SETTLED = 1e-12
 _ROUGH = 1e-5
-"""Near enough to a minimum to compare it with others."""
+"""The tolerance for each start: near enough to its minimum to compare it with the others."""
 _STEPS = 5000
 _RANDOM_STARTS = 8
 _REMEMBERED = 40
@@ -99,7 +99,8 @@ def _position(loadings: Host, turn: Host) -> _Position:
     turn, back = turn * deviations, back / deviations[:, None]
     pattern = loadings @ turn
     squares = pattern * pattern
-    # Not the row's sum less its own entry, which would cancel where the structure is simple.
+    # Sum the other entries directly. Subtracting from the row's total would lose digits where one
+    # loading dominates.
     others = squares @ (1 - np.eye(len(turn)))
     products = pattern.T @ (pattern * others)
     own = products.diagonal()[:, None]

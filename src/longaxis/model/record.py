@@ -26,7 +26,7 @@ class Model(NamedTuple):
     """The shares that were left out, or a few that stand in for them."""
     tail_multiplicities: Host
     tail_error: float
-    """The error of their sum if it misses the contract, as with a named solver, or else 0."""
+    """The error of `tail_share` if the solver left it too rough, as a named one can, or else 0."""
     tail_noise: float
     """The noise level of a typical direction that was left out."""
     totals: Totals

@@ -113,7 +113,7 @@ class Report:
         return {name: _plain(getattr(self, name)) for name in _PUBLIC}
 
     def selected(self, rows: Host) -> Report:
-        """For some of the components."""
+        """The report for only these components."""
         names = ("error", "axis_error", "singular_values", "counted")
         return replace(self, **{name: getattr(self, name)[rows] for name in names})
 

@@ -78,7 +78,8 @@ def _cumulants(
     excess = np.maximum(left_out - kept.min(initial=np.inf), 0.0)
     left_out = np.minimum(left_out, kept.min(initial=np.inf))
     radius = float(left_out.max())
-    # Sample eigenvalues repel each other. A narrower gap is a fluke that Q is too sensitive to.
+    # Sample eigenvalues repel each other, so a very narrow gap at the cut is a fluke. It is
+    # widened, since Q is too sensitive to it.
     level = counts @ left_out / (freedom - len(kept))
     kept = np.maximum(kept, radius + 0.5 * (radius - level) / math.sqrt(freedom))
     values = np.concatenate([kept, left_out])

@@ -35,12 +35,12 @@ def rotation(
             f"A rotation needs components above the noise, and {map.counted.sum()} of this "
             f"model's {count} are. Keep only those, with truncate(pca.rank_)."
         )
-    # A constant column has no direction to normalise.
+    # Constant columns are left out, since their loadings are 0 and cannot be normalised.
     loadings = map.exact_axes.T[map.spreads > 0].astype(F64) * (
         map.deviations / map.deviations.max()
     )
     lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
-    # Nor has a column that the components miss, whose loadings are rounding.
+    # Nor is a column normalised if the components miss it, since its loadings are only rounding.
     is_loaded = lengths * map.deviations.max() > 1e-12 * map.spreads[map.spreads > 0, None]
     normalised = np.divide(loadings, lengths, out=np.zeros_like(loadings), where=is_loaded)
     judged = normalised if normalize else loadings
@@ -84,14 +84,14 @@ def _orthomax(loadings: Host, *, centred: bool) -> tuple[Host, bool]:
 
 
 def _sweep(loadings: Host, turn: Host, centred: bool) -> tuple[Host, float]:
-    """Turn each pair of columns, as one of complex numbers, to its best angle."""
+    """Turns each pair of columns to its best angle, treating the pair as one complex column."""
     count, largest = len(loadings), 0.0
     columns = np.concatenate([loadings @ turn, turn]).T.copy()
     for first, second in combinations(range(len(turn)), 2):
         pair = columns[first] + 1j * columns[second]
         squares = pair[:count] ** 2
         slope = squares @ squares - centred * squares.sum() ** 2 / count
-        # Otherwise every angle is as good, and rounding would choose among them.
+        # Skip a pair that has nothing to gain, or rounding would choose its angle.
         if abs(slope.imag) - min(slope.real, 0) > 1e-13 * np.vdot(squares, squares).real:
             angle = float(np.angle(slope)) / 4
             pair *= np.exp(-1j * angle)

@@ -129,7 +129,7 @@ def components(model: Model, factors: Factors) -> Summary:
 
 
 def loadings(model: Model, factors: Factors, names: Sequence[str] | None) -> Summary:
-    """With the share of each column's variance that all the components hold. No turn changes it."""
+    """The loadings, and each column's communality, which no rotation changes."""
     communality = np.square(Factors.principal(model).correlations).sum(axis=0)
     values = np.column_stack([factors.loadings.T, np.minimum(communality, 1)])
     formats = (*[_loading_format(factors)] * len(factors.names), ".3f")

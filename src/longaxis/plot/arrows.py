@@ -16,21 +16,21 @@ from longaxis.plot.text import write
 
 _INK = "0.1"
 _NAME_INK = "#8b1a1a"
-"""For names and the lines to them, so that those are not taken for arrows."""
+"""The colour of names and their leader lines, so that those are not taken for arrows."""
 _BACKING = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.5}
 _PAD = 1.5
-"""In points, around each name."""
+"""The padding around each name, in points."""
 _CLEARANCE = 8
-"""In points, between a name and the tips of the other arrows."""
+"""The distance to keep between a name and the tips of the other arrows, in points."""
 _REACH = np.array([2, 5, 9, 14, 20, 27, 35, 44, 54, 65, 77, 90, 105, 120, 140])
 """How far from its tip a name is tried, in points."""
 _TURNS = np.linspace(-np.pi, np.pi, 24, endpoint=False)
 _SAMPLES = np.linspace(0.3, 1, 8)
 """Where along an arrow a name counts as covering it."""
 _COVER_COST = 25
-"""The points of distance that a name will go to uncover one such sample."""
+"""How many points farther from its tip a name will move to uncover one such sample."""
 _MOST_COVERED = 4
-"""Beyond this, a name would stray too far from its tip."""
+"""At most this many covered samples count, or a name would stray too far from its tip."""
 
 
 def draw_arrows(
@@ -48,7 +48,7 @@ def draw_arrows(
 
 
 def draw_names(ax: Axes, points: Host, names: Sequence[str], total: int) -> None:
-    """The same for rows, which have no arrows."""
+    """Places names as `draw_arrows` does, but for rows, which have no arrows."""
     ax.add_artist(_Names(ax, None, points, names, total, ""))
 
 
@@ -83,7 +83,7 @@ class _Names(Artist):
         tips, samples = data.transform(self._tips), _SAMPLES[-1 if self._origin is None else 0 :]
         shafts = (origin + samples[:, None, None] * (tips - origin)).reshape(-1, 1, 2)
         shafts = shafts.repeat(2, axis=1)
-        # The longest caption that can come of this, to keep its room free.
+        # Write the longest possible caption first, so that no name takes its room.
         self._write_caption(max(self._total - 1, 0))
         taken = [self._caption.get_window_extent(renderer).padded(_PAD * point).get_points()]
         frame, leaders = self._ax.bbox, []

@@ -19,7 +19,7 @@ PALE = "#9ecae1"
 
 def canvas(ax: Axes | None) -> Axes:
     if ax is None:
-        # Only here, so that programs with figures of their own never start a window system.
+        # pyplot is imported only here, so that programs with their own figures start no GUI.
         from matplotlib import pyplot
 
         return pyplot.subplots(layout="constrained")[1]

@@ -61,7 +61,7 @@ def _draw_classes(ax: Axes, points: Host, codes: Host, classes: list[str]) -> li
     rare = np.flatnonzero(is_rare)
     rare = rare[np.argsort(-counts[codes[rare]], kind="stable")]
     style = {"cmap": ListedColormap(colours), "norm": Normalize(-0.5, len(classes) - 0.5)}
-    # A pale colour gets another shape than its strong twin.
+    # The palette's strong and pale versions of one colour get different marker shapes.
     numbers, has_shapes = np.arange(len(classes)), len(points) <= MANY
     shapes = (numbers + numbers // len(MARKERS)) % len(MARKERS) * has_shapes
     for rows, outlined in ((np.flatnonzero(~is_rare), False), (rare, len(rare) <= _OUTLINED)):
@@ -92,7 +92,7 @@ def _legend(ax: Axes, entries: list[Entry], **style: Any) -> Legend:
 
 
 def legend_beside(ax: Axes, entries: list[Entry], title: str) -> None:
-    """Outside the axes, where it hides no point."""
+    """Draws the legend outside the axes, where it hides no point."""
     legend = _legend(
         ax,
         entries,

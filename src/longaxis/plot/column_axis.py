@@ -20,7 +20,7 @@ class ColumnAxis(NamedTuple):
     values: Host
     """Numbers or dates, in rising order."""
     order: Host
-    """The column at each of them."""
+    """The index of the column at each of those values."""
     title: str
 
     def label(self, ax: Axes) -> None:
@@ -32,7 +32,7 @@ class ColumnAxis(NamedTuple):
 
 
 def read_positions(pca: Applying, positions: ArrayLike | None, names: object) -> ColumnAxis | None:
-    """None if the columns have only names or numbers."""
+    """The columns' positions, as given or read from their labels. None if they have none."""
     if positions is not None and names is not None:
         raise ValueError("Give positions or names, not both: each labels the columns.")
     layout = pca._layout
@@ -54,7 +54,8 @@ def read_positions(pca: Applying, positions: ArrayLike | None, names: object) ->
 
 
 def _numbers_in(labels: tuple[str, ...]) -> Host | None:
-    """Numbers in no order are identifiers, and 0, 1, 2 and so on are a frame's default labels."""
+    """The labels as positions, if they are numbers that rise or fall throughout. Other numbers are
+    identifiers, and 0, 1, 2 and so on are a frame's default labels."""
     try:
         values = np.array(labels, float)
     except ValueError:

@@ -15,13 +15,13 @@ from matplotlib.transforms import IdentityTransform
 from longaxis.dtypes import Host
 
 MANY = 10_000
-"""Past this, dots are too small for shapes to tell them apart."""
+"""With more points than this, dots are too small for shapes to tell them apart."""
 MARKERS = "o^sDvPX<>*"
 _PATHS = [
     style.get_path().transformed(style.get_transform()) for style in map(MarkerStyle, MARKERS)
 ]
 _CELL = 0.8
-"""In points: under half the width of the smallest dot."""
+"""The side, in points, of a cell that shows only one dot: under half the smallest dot's width."""
 
 
 class Dots(PathCollection):

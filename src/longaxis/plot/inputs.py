@@ -148,7 +148,7 @@ def with_row_axis(X: Any) -> Any:
 
 
 def columns_of(pca: Applying, X: object, columns: list[int]) -> Host:
-    """As a product with unit vectors, which every kind of input supports without a dense copy."""
+    """Reads these columns as a product with unit vectors, so that no input needs a dense copy."""
     picker = np.zeros((pca._layout.width, len(columns)))
     picker[columns, range(len(columns))] = 1
     with pca._open_for(pca._current_map(), X) as table:

@@ -25,7 +25,7 @@ def draw_zero_lines(ax: Axes) -> None:
 
 
 def draw_ellipses(ax: Axes, points: Host, labels: Labels | None, coverage: float) -> None:
-    """Each holds this share of a normal distribution with its class's mean and covariance."""
+    """Each ellipse holds `coverage` of a normal distribution fitted to its class."""
     radius = math.sqrt(-2 * math.log1p(-coverage))
     groups: list[tuple[Host, str | Host]] = [(points, "C0")]
     if labels is not None and labels.classes is not None:

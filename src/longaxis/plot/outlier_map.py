@@ -98,7 +98,7 @@ def outliers(
 
 
 def _scale(ax: Axes, name: str, values: Host, limit: float) -> None:
-    """From zero to past the limit and the furthest row, with room for names."""
+    """Makes an axis run from zero to past the limit and the furthest row, with room for names."""
     both = np.append(values, limit)
     end = float(both[np.isfinite(both)].max(initial=0)) or 1.0
     if 0 < _FAR * limit < end:

@@ -90,7 +90,7 @@ def loadings(
     if relative := read_flag("relative", relative):
         peaks = np.abs(values[0]).max(axis=1, keepdims=True)
         values /= np.where(peaks > 0, peaks, 1.0)
-    # A gap in the line, since a zero would look like a finding.
+    # Columns left out of the fit get a gap in the line, since a zero would look like a finding.
     values[..., list(model.map.left_out)] = np.nan
 
     ax, colours, lines = canvas(ax), palette(len(chosen)), values.swapaxes(0, 1)
@@ -207,7 +207,7 @@ def _draw_lines(ax: Axes, axis: ColumnAxis, lines: Host, colours: Host) -> None:
 
 
 def _draw_dots(ax: Axes, lines: Host, colours: Host) -> str:
-    """The same as dots, side by side in a stripe for each column. It returns their markers."""
+    """Draws `lines` as dots, side by side in a stripe for each column. Returns their markers."""
     count, _, width = lines.shape
     markers = "".join(MARKERS[i % len(MARKERS)] for i in range(count))
     for i, ((middle, *ends), colour) in enumerate(zip(lines, colours, strict=True)):

@@ -10,7 +10,7 @@ from longaxis.model.summary import printable
 
 _LONGEST = 40
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-"""Dollar signs start no formula."""
+"""Text properties that stop matplotlib from reading dollar signs as a formula."""
 
 
 def write(target: Text, value: object) -> Text:
@@ -19,6 +19,6 @@ def write(target: Text, value: object) -> Text:
 
 
 def shortened(value: object) -> str:
-    """One long name must not squeeze the plot."""
+    """The text with its middle cut out if it is long, so that it cannot squeeze the plot."""
     text = printable(str(value))
     return f"{text[: _LONGEST // 2]}…{text[1 - _LONGEST // 2 :]}" if len(text) > _LONGEST else text

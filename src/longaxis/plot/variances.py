@@ -69,7 +69,7 @@ def scree(
     judged = curve if thresholds is None else thresholds
     available = kept if judged is None else max(len(judged), kept)
     if judged is not None:
-        # The ones that failed show why the choice fell where it did.
+        # Add the rejected components, which show why the choice fell where it did.
         rejected = model.tail_shares[model.tail_multiplicities == 1]
         shares = np.append(shares, np.sort(rejected)[::-1])
         top = max(_LEAST_JUDGED, 2 * kept) if top is None else top
@@ -107,7 +107,7 @@ def scree(
 
 
 def _above_noise(subject: inputs.Subject, shares: Host) -> Host:
-    """NaN for the rest, which would stretch a logarithmic scale over thirty powers of ten."""
+    """The shares, with NaN for rounding noise, which would stretch a logarithmic scale too far."""
     model = subject.model
     floor = (model.tail_noise / (model.total_deviation or 1.0)) ** 2
     counted = np.append(model.map.counted, shares[model.n_components :] > floor)[: len(shares)]
@@ -132,7 +132,7 @@ def _draw_shares(ax: Axes, shares: Host, kept: int, *, log: bool, few: bool) -> 
         elif few:
             ax.bar(numbers[part], shares[part], color=colour, label=label)
         else:
-            # Bars thinner than a pixel come and go.
+            # Draw one filled outline, since bars thinner than a pixel can vanish.
             edges = np.append(numbers[part], numbers[part][-1] + 1) - 0.5
             ax.stairs(shares[part], edges, fill=True, color=colour, linewidth=1, label=label)
 

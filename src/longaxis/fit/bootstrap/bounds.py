@@ -23,19 +23,21 @@ from longaxis.tables.gap_checks import has_gaps
 from longaxis.tables.table import Table
 
 _NEIGHBOURS = 2
-"""The components past the model's last that a resample may have put in its place."""
+"""How many more components each resample fits, since they can swap places with the model's last."""
 _MOST_MIRRORED = 3.0
-"""A resample can lack a component altogether. Its mirror image is then this many deviations."""
+"""The mirrored upper bound is at most this many times the fitted deviation. It would otherwise be
+infinite where resamples lack a component altogether."""
 _SAME_ROWS, _SAME_GAPPY_ROWS = 0.01, 0.1
-"""How far a column's deviation may be from the model's. A fit of gaps varies with its settings."""
+"""The share by which a column's deviation may differ from the model's before X is refused. With
+gaps it is larger, since such a fit varies with its settings."""
 _SAME_COMPONENTS = 0.05
-"""The same for a component, as a share of the first."""
+"""The same limit for a component's deviation, as a share of the first component's."""
 _TIE = 1.001
 _SORTED_CELLS = 2**18
 
 
 class Bounds(NamedTuple):
-    """Low and high along the first axis of the first two. The angles are in radians."""
+    """`deviations` and `loadings` hold the low bounds, then the high. `angles` are in radians."""
 
     deviations: Host
     loadings: Host
@@ -60,7 +62,7 @@ def bounds(
     resampling: Resampling,
     progress: Progress,
 ) -> Bounds:
-    """For the model's components, with their signs and in their order."""
+    """The confidence bounds of the model's components, with their signs and in their order."""
     map, live = model.map, np.flatnonzero(model.map.counted)
     ranks = _ranks(model)[live]
     wanted = min(ranks.max(initial=0) + 1 + _NEIGHBOURS, model.dimensions, model.totals.samples)
@@ -106,7 +108,7 @@ def bounds(
         # These are correlations, times the root of any column weight.
         most = np.maximum(map.spreads, np.abs(loadings))
         np.clip(found.loadings, -most, most, out=found.loadings)
-        # The total is fixed, and the ith largest variance is at most an ith of it.
+        # The total variance is fixed, and the i-th largest is at most 1 / i of it.
         largest = model.total_deviation / np.sqrt(_ranks(model) + 1)
         np.minimum(found.deviations, np.maximum(largest, map.deviations), out=found.deviations)
     return found
@@ -129,7 +131,7 @@ def _aligned(
         own = batch.axes[:, ranks] * np.copysign(1.0, cosines[:, range(len(axes)), ranks, None])
         lengths = batch.deviations[:, ranks]
         loadings[:, :, span] = (own * lengths[:, :, None]).transpose(1, 2, 0)
-        # From the chord, since a cosine hides a small angle.
+        # The angle comes from the chord, since a cosine near 1 loses a small angle to rounding.
         turns = 2 * np.arcsin(np.linalg.norm(own - axes, axis=2) / 2)
         angles[:, span] = np.where(lengths > 0, np.minimum(turns, np.pi / 2), np.pi / 2).T
         progress.advance(len(own))
@@ -137,7 +139,7 @@ def _aligned(
 
 
 def _percentiles(drawn: Host, resampling: Resampling) -> Host:
-    """Low and high, of each row."""
+    """The low and the high percentile of each row."""
     beyond = resampling.beyond(2)
     return np.sort(drawn, axis=1)[:, [beyond - 1, -beyond]].T
 

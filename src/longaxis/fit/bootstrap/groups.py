@@ -20,7 +20,7 @@ class Groups(NamedTuple):
     members: Host
     """Row numbers, group after group. A row that counts as several can be in several groups."""
     weights: Host
-    """Of each member."""
+    """The weight of each member."""
     starts: Host
     """Where each group begins among the members."""
     given: Weights
@@ -30,7 +30,7 @@ class Groups(NamedTuple):
 
     @classmethod
     def dealt(cls, given: Weights, most: int, rng: np.random.Generator, runner: Runner) -> Groups:
-        """At most so many groups, of the rows that have a weight."""
+        """Deals the rows whose weight is not 0 into at most `most` random groups."""
         totals = given.totals
         weights = np.ones(totals.rows) if given.roots is None else given.roots.weights.astype(F64)
         rows, count = np.flatnonzero(weights), min(most, totals.samples)
@@ -75,7 +75,7 @@ class Groups(NamedTuple):
         return np.bincount(self.members, drawn, self.given.totals.rows)
 
     def row_weights(self, counts: Host) -> Weights:
-        """The same for the engine, to which a row that was drawn twice must count as two."""
+        """`per_row` as the engine's `Weights`, whose totals count a row drawn twice as two."""
         weights, (total, squares) = self.per_row(counts), map(float, self._sums(counts))
         totals = self.given.totals._replace(weight=total, squared_weight=squares)
         return Weights(totals, Roots(weights, unit := float(weights.max())), unit)

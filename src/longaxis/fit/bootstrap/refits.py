@@ -23,14 +23,14 @@ from longaxis.runners.job import Output, Pass
 from longaxis.tables.table import Request, Table, copy_block
 
 _MOST_GROUPS, _FEWEST_GROUPS = 1000, 200
-"""Even the fewest estimate a standard error to 5%."""
+"""Even the fewest groups estimate a standard error to within about 5%."""
 _SUM_CELLS, _BATCH_CELLS = 2**26, 2**21
 _LARGEST_SIDE = 1024
 """Past this, iterating for a few components is cheaper than an eigendecomposition."""
 _BATCH = 125
 _FEW_COLUMNS = 64
 _BATCHED_SIDE = 40
-"""Below this, the calls for one matrix at a time cost more than finding few vectors saves."""
+"""Below this size, one batched `eigh` is faster than finding a few vectors for each matrix."""
 _CONSTANT = 1e-12
 """A variance below this share of the mean square is the rounding of a constant column."""
 _WORST_CONDITION = 1e5
@@ -38,7 +38,7 @@ _WORST_CONDITION = 1e5
 
 
 class Refits(NamedTuple):
-    """Of some resamples, which the first axis counts."""
+    """The fits of a batch of resamples. The first axis of each array counts the resamples."""
 
     deviations: Host
     axes: Host
@@ -48,13 +48,13 @@ class Refits(NamedTuple):
 class Refitting(NamedTuple):
     batches: Iterator[Refits]
     columns: Host
-    """Those that the axes have entries for."""
+    """The columns of the table that the axes have entries for."""
     basis: Host | None = None
     """Orthonormal columns, if the axes are given by their coordinates in these."""
 
 
 def group_count(shape: tuple[int, int]) -> int:
-    """From the shape alone, so that every route draws the same resamples."""
+    """The count depends on the shape alone, so that every route draws the same resamples."""
     if min(shape) > _LARGEST_SIDE:
         return _MOST_GROUPS
     return int(np.clip(_SUM_CELLS // min(shape) ** 2, _FEWEST_GROUPS, _MOST_GROUPS))
@@ -65,7 +65,8 @@ def refit(
 ) -> Refitting:
     """`model` is a fit of the table, and `least` is the smallest deviation that matters."""
     (length, width), columns = table.shape, np.flatnonzero(model.map.spreads)
-    # Each resample scales the columns anew, which takes its rows out of the table's span.
+    # Wide rows can be reduced to a basis of their span, except with scale=True: each resample then
+    # scales the columns anew, which takes its rows out of that span.
     is_wide, size = len(columns) > length, min(len(columns), length)
     by_sums = not is_wide or settings.scale is not True
     cells = 4 * length * width + by_sums * (len(groups.starts) + 4 * _BATCH) * size**2
@@ -187,7 +188,8 @@ def _group_sums(rows: Host, groups: Groups) -> Host:
 
 
 def _standard_rows(table: Table, model: Model, columns: Host, groups: Groups) -> Host:
-    """As the model has them, over its total deviation. Rows without weight are 0, and not NaN."""
+    """The rows, centred and scaled as in the model, and divided by its total deviation. Rows of
+    weight 0 become zeros, even if they hold NaN."""
     centring, remainder = model.map.centring(table)
     job = Pass(copy_block, centring=centring, form="dense", vectors=table.shape[1], label="reading")
     backend, read = table.computed(table.map(job, Output(table.shape[1], F64)))

@@ -13,18 +13,18 @@ from longaxis.dtypes import Host
 HISTORY = 10
 _MOST_STEPS = 1000
 _PATIENCE = 30
-"""Steps in which neither the cost nor the error falls, after which only rounding is left."""
+"""It stops after this many steps with no fall in the cost or the error: only rounding is left."""
 _RECENT = _AHEAD = 4
 
 
 class Iterate[T](NamedTuple):
     image: Host
     cost: float
-    """At the point that was mapped."""
+    """The cost at the point that was mapped, not at its image."""
     slack: float
-    """The rounding of that cost."""
+    """How far rounding alone can move that cost."""
     change: float
-    """From the point to its image, on the scale of the tolerance."""
+    """The distance from the point to its image, in the units of the tolerance."""
     result: T
 
 
@@ -47,7 +47,7 @@ def settle[T](
     while count < _MOST_STEPS and count - progressed < _PATIENCE:
         taken, count = step(point), count + 1
         if last and point is not last.image and not taken.cost <= last.cost + last.slack:
-            # The plain step cannot raise the cost.
+            # The extrapolation raised the cost, so go back to the plain step, which cannot.
             point = last.image
             if rough is not None:
                 # The look-ahead may have misled, and the history is that of another map.
@@ -60,7 +60,8 @@ def settle[T](
                 image = rough(image) + bias
         images, residuals = [*images[-HISTORY:], image], [*residuals[-HISTORY:], image - point]
         point = _extrapolated(images, residuals)
-        # A slow map leaves many times its own step to go, which the extrapolations measure.
+        # A slow map is many steps from its fixed point. How far the recent extrapolations reached,
+        # as a multiple of the step, estimates how many.
         reaches.append(_length(point - taken.image) / (length or 1.0))
         error = taken.change * max(1.0, 2 * max(reaches[-_RECENT:]))
         if last is None or error < least or taken.cost < last.cost - last.slack:
@@ -79,7 +80,7 @@ def _extrapolated(images: list[Host], residuals: list[Host]) -> Host:
     changes = np.diff(residuals, axis=0)
     lengths = np.sqrt(np.einsum("ij,ij->i", changes, changes))
     changes /= np.where(lengths > 0, lengths, 1.0)[:, None]
-    # By einsum, since the threads of BLAS would spin through the next pass.
+    # einsum avoids BLAS, whose idle threads would keep spinning during the next pass.
     gram = np.einsum("ij,kj->ik", changes, changes)
     mixture = np.linalg.lstsq(gram, np.einsum("ij,j->i", changes, residuals[-1]), 1e-12)[0]
     mixture /= np.where(lengths > 0, lengths, 1.0)

@@ -21,7 +21,7 @@ from longaxis.model.normal import LEAST_NOISE
 from longaxis.model.record import Model
 
 _DEVIATIONS = 3.0
-"""The report allows for so many standard deviations of what the gaps could have held."""
+"""The reported errors cover this many standard deviations of the uncertainty from the gaps."""
 
 
 def decompose(rows: GappyRows, settings: Settings) -> Model:
@@ -31,7 +31,7 @@ def decompose(rows: GappyRows, settings: Settings) -> Model:
 
 
 def _of_covariance(rows: GappyRows, settings: Settings) -> Model:
-    """Its factor stands in for the rows, as a stream's does."""
+    """The PCA of the expected covariance. A factor of it stands in for the rows, as in a stream."""
     (whole, varying, settled), live, width = rows, rows.live, len(rows.whole.mean)
     _, offset, _, _, covariance, free, _ = settled.expected
     assert covariance is not None
@@ -51,7 +51,7 @@ def _of_covariance(rows: GappyRows, settings: Settings) -> Model:
 
 
 def _of_completed_rows(rows: GappyRows, settings: Settings) -> Model:
-    """The engine finds the axes. The variance that the fills lack is then added along them."""
+    """The PCA of the filled rows, with the variance that the fills lack added along its axes."""
     (whole, varying, settled), live, wanted = rows, rows.live, settings.n_components
     totals, expected = varying.weights.totals, settled.expected
     units = np.zeros(len(whole.mean))
@@ -97,7 +97,7 @@ def _of_completed_rows(rows: GappyRows, settings: Settings) -> Model:
 
 
 def _reported(model: Model, rows: GappyRows, is_full: bool) -> Model:
-    """The errors are those against the complete table, so they include what the gaps hide."""
+    """Updates the report, so that its errors include the uncertainty from the gaps."""
     report, settled, values = model.report, rows.settled, np.sqrt(model.shares)
     relative = settled.error + _uncertainty(model, rows)
     falls = -np.diff(np.append(values, math.sqrt(model.tail_shares.max(initial=0))))
@@ -123,12 +123,13 @@ def _reported(model: Model, rows: GappyRows, is_full: bool) -> Model:
 
 
 def _uncertainty(model: Model, rows: GappyRows) -> Host:
-    """Of each deviation, relative to it: from the chance of the gaps, and from the prior."""
+    """The relative error of each component's deviation. One term is for the unknown values in the
+    gaps, and the other is for the bias that the prior gives their fills."""
     map, live, expected = model.map, rows.live, rows.settled.expected
     if not len(live):
         return np.zeros(model.n_components)
     deviations = np.where(map.counted, map.deviations, np.inf)
-    # Each component's score in units of its deviation, from the columns in standard units.
+    # These gains take a row in standard units to its whitened scores.
     gains = map.axes[:, live] * (rows.varying.deviation / map.divisors[live]) / deviations[:, None]
     pulled = gains @ expected.doubt if expected.doubt.ndim == 2 else gains * expected.doubt
     doubt = np.clip(np.einsum("ij,ij->i", pulled, gains), 0.0, 1.0)

@@ -22,22 +22,25 @@ from longaxis.fit.gaps.observed import Observed
 from longaxis.runners.job import Pass
 
 type Measure = Callable[[list[Host]], list[tuple[Host, Host] | None]]
-"""For each set of columns, the mean and covariance of the rows that have them, if enough do."""
+"""Gives each set of columns the mean and covariance of the rows that have no gap in it, or None if
+there are too few such rows."""
 
 _CUTS = (1e-5, 3e-3, 0.03, 0.15)
-"""A blurred dependency has small coefficients on columns that are no part of it. Keeping them costs
-rows, and dropping a true one hides the dependency, so several cuts are tried."""
+"""Thresholds below which a coefficient of a suspected dependency counts as 0. Keeping a spurious
+column leaves fewer rows to test on, and dropping a true one hides the dependency, so several
+thresholds are tried."""
 _INDEPENDENT = 1e-4
 _ROUNDS = 4
 _MOST_ROUNDING = 1e-3
-"""A dependency takes its direction's variance away, so a coarse column must not pass for one."""
+"""The cap on a column's rounding variance. Without it, a coarsely stored column could pass for a
+dependency, and would lose its real variance."""
 
 
 class Dependencies(NamedTuple):
     """In standard units, bound ᵀ (y − anchor) = 0 for every row y."""
 
     bound: Host
-    """Orthonormal columns."""
+    """Orthonormal columns that span the directions in which the rows do not vary."""
     anchor: Host
 
     @classmethod
@@ -60,9 +63,10 @@ def rounding_of(mean: Host, deviation: Host, stored_eps: float | Host) -> Host:
 
 
 def find(suspects: Host, measure: Measure, rounding: Host) -> Dependencies:
-    """Those that lie near the span of these orthonormal columns."""
+    """Finds the exact dependencies near the span of `suspects`, whose columns are orthonormal."""
     width, rough = len(suspects), _sparse_basis(suspects.T)
-    # A suspect that is merely small mixes with the true ones, and then no single row shows them.
+    # Test all the suspects' columns together first. A direction whose variance is merely small can
+    # mix with true dependencies, so that no single row of `rough` shows them.
     together = np.flatnonzero((np.abs(rough) > _CUTS[0]).any(axis=0))
     found = _sparse_basis(_holding([together], measure, rounding)[0])
     tried = {together.tobytes()}
@@ -72,7 +76,7 @@ def find(suspects: Host, measure: Measure, rounding: Host) -> Dependencies:
         sets = [each for each in _column_sets(rough, cut) if each.tobytes() not in tried]
         tried.update(each.tobytes() for each in sets)
         found = _sparse_basis(np.vstack([found, _holding(sets, measure, rounding)[0]]))
-    # What holds in the rows that have many columns must also hold in all that have its own.
+    # Test each dependency again on its own columns alone, which more rows have in full.
     for _ in range(_ROUNDS):
         sets = _column_sets(found, _CUTS[0])
         held, levels = _holding(sets, measure, rounding)
@@ -84,12 +88,12 @@ def find(suspects: Host, measure: Measure, rounding: Host) -> Dependencies:
 
 
 def enough_rows(columns: Any) -> Any:
-    """Fewer rows could satisfy a dependency of so many columns by chance."""
+    """How many rows it takes to test so many columns. Fewer could fit a dependency by chance."""
     return np.maximum(columns + 2, 1.25 * columns)
 
 
 def in_table(observed: Observed, sets: list[Host]) -> list[tuple[Host, Host] | None]:
-    """A `Measure`, in two passes."""
+    """A `Measure` that reads the table: one pass counts the rows, and one sums their products."""
     table, members = observed.table, np.zeros((len(observed.mean), len(sets)))
     for place, columns in enumerate(sets):
         members[columns, place] = 1.0
@@ -108,7 +112,7 @@ def in_table(observed: Observed, sets: list[Host]) -> list[tuple[Host, Host] | N
 
 
 def _holding(sets: list[Host], measure: Measure, rounding: Host) -> tuple[Host, Host]:
-    """As rows, the combinations within each set that do not vary. Then their values."""
+    """The combinations of each set's columns that are constant, as rows, and their constants."""
     rows, levels = [np.zeros((0, len(rounding)))], [np.zeros(0)]
     for columns, measured in zip(sets, measure(sets) if sets else [], strict=True):
         if measured is not None:
@@ -142,7 +146,8 @@ def _count_rows(block: Block, members: Any) -> Parts:
 
 
 def _scatters(block: Block, sets: list[Host]) -> Parts:
-    """Each with a first row and column for the weights."""
+    """The Gram matrix of each set of columns, over the rows that have no gap in it. An added first
+    column of the weights' roots makes it hold the total weight and the column sums too."""
     backend, xp, rows, found = block.backend, block.backend.xp, block.dense(), []
     for columns in sets:
         part = xp.take(rows, backend.asarray(columns), axis=1)

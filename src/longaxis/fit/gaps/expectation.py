@@ -20,18 +20,18 @@ class Moments(NamedTuple):
 
     first: Host
     second: Host
-    """Of yyᵀ."""
+    """The mean of yyᵀ."""
     doubt: Host
-    """The conditional covariance of the gaps."""
+    """The mean covariance of a row's gaps, given its observed entries."""
     deviance: float
-    """yᵀPy + log det Pₘₘ, for the precision P and the missing columns m."""
+    """The mean of yᵀPy + log det Pₘₘ, for the precision P and a row's missing columns m."""
     gaps: int
     empty_rows: int
 
 
 def expect(table: Table, weights: Weights, normal: Normal) -> Moments:
-    """Every column must vary. Without a precision they are independent, and the two matrices of
-    the result are their diagonals alone."""
+    """Runs one E step. Every column must vary. If `normal` has no precision, the columns count as
+    independent, and `second` and `doubt` hold only their diagonals."""
     centring, width = normal.centring._replace(roots=weights.roots), table.shape[1]
     if normal.precision is None:
         job = Pass(_independent, form="dense")

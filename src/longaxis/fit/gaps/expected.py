@@ -1,4 +1,4 @@
-"""What either model of the gaps hands over."""
+"""The results that the full gap model and the factor model both return."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Expected(NamedTuple):
     free: Host | None = None
     """An orthonormal basis of the directions that no exact dependency rules out."""
     ridge: float = 0.0
-    """The variance that the prior adds to each of them."""
+    """The variance that the prior adds in each of the free directions."""
 
 
 class Settled(NamedTuple):

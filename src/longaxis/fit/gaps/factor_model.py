@@ -29,12 +29,12 @@ _PRIOR_ROWS = 4.0
 """The prior on each column's noise counts as so many rows with the average noise."""
 _MOST_STEPS = 200
 _STILL_FALLING = 0.02
-"""A step counts as progress if it takes this share from the noise of a table with few gaps."""
+"""The fit goes on while each step cuts the noise by this share, times the share observed."""
 _ROUGH = 1e-4
 
 
 def fit(observed: Observed, seed: int) -> Settled:
-    """Every column must vary."""
+    """Alternates between a PCA and new fills until the noise settles. Every column must vary."""
     table, totals, deviation = observed.table, observed.weights.totals, observed.deviation
     # Each column's loadings are a regression on the factors, which needs rows to spare.
     sides = min(observed.rows - 1, totals.weighted_rows - 1, len(deviation))
@@ -46,8 +46,9 @@ def fit(observed: Observed, seed: int) -> Settled:
         model = engine.fit(filled, observed.weights, settings._replace(scale=scale))[0]
         map, count, steps = model.map, _count_above_noise(model, observed.center), steps + 1
         axes, variances = map.axes[:count] * np.sqrt(noise), map.deviations[:count] ** 2
-        # Fills add nothing to what is left of a column, and each factor takes some noise along:
-        # that of one row, and that of the column's share in its axis.
+        # A column's residual variance understates its noise, so three things are corrected for:
+        # fills add no residual, each factor uses up a degree of freedom, and each axis absorbs
+        # noise in proportion to the column's squared entry in it.
         left = np.maximum(map.spreads**2 * noise - variances @ axes**2, 0.0) * observed.rows
         left /= np.maximum(observed.rows * observed.shares - count - observed.center, 1.0)
         level = left.mean() / noise.mean()
@@ -66,7 +67,7 @@ def fit(observed: Observed, seed: int) -> Settled:
 
 
 def completed(table: Table, normal: Normal, varying: Table) -> Table:
-    """With its gaps filled. `varying` holds those of its columns that vary."""
+    """The table with its gaps filled. `varying` holds those of its columns that vary."""
     assert normal.factors is not None
     loadings = np.zeros((len(normal.factors), len(normal.mean)))
     loadings[:, normal.varying] = normal.factors * normal.unit[normal.varying]
@@ -78,10 +79,10 @@ def completed(table: Table, normal: Normal, varying: Table) -> Table:
 
 
 def of_components(model: Model, center: bool) -> Normal:
-    """From a fit of complete rows: what its leading axes leave of a column is that one's noise."""
+    """A factor model from a fit of complete rows. The noise is what the leading axes leave."""
     map, rows = model.map, model.totals.effective_rows
     count = min(MOST_FACTORS, int(np.append(map.counted, False).argmin()))
-    # Components of mere noise would leave the columns none.
+    # Components that are only noise are no factors, or the columns would have no noise left.
     count = min(count, _count_above_noise(model, center))
     varies = map.column_deviations > 0
     deviation = np.where(varies, map.column_deviations, 1.0)
@@ -93,14 +94,14 @@ def of_components(model: Model, center: bool) -> Normal:
 
 
 def _steadied(noise: Host, rows: float) -> Host:
-    """Drawn towards the mean of all the columns."""
+    """Shrinks each column's noise towards the mean of all the columns."""
     return np.maximum(
         (rows * noise + _PRIOR_ROWS * noise.mean()) / (rows + _PRIOR_ROWS), LEAST_NOISE
     )
 
 
 def _count_above_noise(model: Model, center: bool) -> int:
-    """By the optimal hard threshold (Gavish and Donoho, 2014), and at least one.
+    """How many components, at least one, pass Gavish and Donoho's (2014) optimal hard threshold.
 
     The noise is the mean of the variances that follow the one in question.
     """

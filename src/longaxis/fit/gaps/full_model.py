@@ -31,19 +31,19 @@ from longaxis.tables.intake import open_table
 from longaxis.tables.table import Request
 
 _PRIOR_ROWS, _PRIOR_ROWS_PER_COLUMN = 4.0, 0.1
-"""ν. On real tables, anything from half to twice this fills about as well."""
+"""These give ν, the prior's rows. On real tables, half or twice as many fill about as well."""
 _MOST_WARM_UPS, _STILL_FALLING = 30, 0.7
 _SAMPLED_ONE_IN, _FEWEST_PER_COLUMN, _SAMPLE_BYTES = 50, 50, 2**25
 
 
 class _Prior(NamedTuple):
     rows: float
-    """Of the data."""
+    """n, the effective number of rows in the data."""
     exact: Dependencies
     bound: Host
-    """The projection on their directions."""
+    """The matrix that projects on the directions of the exact dependencies."""
     noise: float = 1.0
-    """ψ."""
+    """ψ, the variance of the noise in the prior's rows."""
 
     @classmethod
     def of(cls, rows: float, exact: Dependencies) -> _Prior:
@@ -51,7 +51,7 @@ class _Prior(NamedTuple):
 
     @property
     def share(self) -> float:
-        """ν / (n + ν)."""
+        """ν / (n + ν), the weight of the prior in C."""
         added = _PRIOR_ROWS + _PRIOR_ROWS_PER_COLUMN * (len(self.bound) - self.exact.rank)
         return added / (self.rows + added)
 
@@ -60,13 +60,14 @@ class _Prior(NamedTuple):
         return max(self.share * self.noise, LEAST_NOISE)
 
     def suited_to(self, covariance: Host) -> _Prior:
-        """With the noise of a typical direction, or it would drown the fine detail of spectra."""
+        """Sets ψ to twice the median eigenvalue, and at most 1. A larger ψ would drown the fine
+        detail of data such as spectra."""
         values = host_backend().spectrum(covariance, 0).values
         typical = float(np.median(values[: len(values) - self.exact.rank]))
         return self._replace(noise=min(1.0, 2 * typical))
 
     def freed(self, matrix: Host) -> Host:
-        """With nothing in the directions of the dependencies."""
+        """The matrix with the directions of the dependencies projected out."""
         if not self.exact.rank:
             return matrix
         matrix = matrix - self.bound @ matrix
@@ -88,7 +89,7 @@ class _Prior(NamedTuple):
 
 
 def fit(observed: Observed, tol: float) -> Settled:
-    """Every column must vary."""
+    """Fits by EM, and again if that fit shows exact dependencies. Every column must vary."""
     assert observed.covariance is not None
     width, rows = len(observed.mean), observed.rows
     prior, restored = _Prior.of(rows, Dependencies.none(width)), _restored(observed)
@@ -115,7 +116,7 @@ def fit(observed: Observed, tol: float) -> Settled:
 def of_complete_rows(
     mean: Host, deviation: Host, covariance: Host, rows: float, stored_eps: float | Host
 ) -> Normal:
-    """From their covariance in standard units."""
+    """The gap model for rows that had no gaps, from their covariance in standard units."""
 
     def measure(sets: list[Host]) -> list[tuple[Host, Host] | None]:
         parts = ((np.zeros(len(each)), covariance[np.ix_(each, each)]) for each in sets)
@@ -132,7 +133,7 @@ def of_complete_rows(
 def _dependencies(
     filled: Host, least: float, measure: dependencies.Measure, rounding: Host
 ) -> Dependencies:
-    """The suspects are the directions in which the filled rows have under the least variance."""
+    """Looks for dependencies in the directions where `filled` has a variance under `least`."""
     backend, width = host_backend(), len(filled)
     if backend.cholesky(filled - np.diag(least + rounding)) is not None:
         return Dependencies.none(width)
@@ -149,7 +150,7 @@ def _settle(
     *,
     is_warm: bool = False,
 ) -> Settled:
-    # The noise that the fills seem to have falls as they improve, and the prior's with it.
+    # Better fills lower the median eigenvalue, so ψ is set anew until it stops falling fast.
     prior, warm_ups = prior.suited_to(covariance), 0
     while not is_warm:
         expected = _step(observed, prior, prior.point(mean, covariance)).result
@@ -175,7 +176,7 @@ def _step(observed: Observed, prior: _Prior, point: Host) -> Iterate[Expected]:
     width, origin, deviation = len(observed.mean), observed.mean, observed.deviation
     given = point[width:].reshape(width, width)
     if (found := prior.precision(given)) is None:
-        # Only an extrapolation can get here, and its cost turns it down.
+        # Only an extrapolated C can be indefinite. An infinite cost makes `settle` reject it.
         return Iterate(point, math.inf, 0.0, math.inf, None)  # type: ignore[arg-type]
     inverse, log_determinant = found
     precision = inverse + prior.bound / LEAST_NOISE
@@ -197,7 +198,8 @@ def _step(observed: Observed, prior: _Prior, point: Host) -> Iterate[Expected]:
 
 
 def _restored(observed: Observed) -> Host | None:
-    """The covariance without what gaps at random take from it, if that is plausible."""
+    """A starting covariance that undoes the shrinkage from filling random gaps with the mean. It is
+    None unless the result is safely positive definite."""
     filled: Any = observed.covariance
     restored = filled / np.outer(observed.shares, observed.shares)
     np.fill_diagonal(restored, 1.0)
@@ -205,7 +207,7 @@ def _restored(observed: Observed) -> Host | None:
 
 
 def _sample(observed: Observed) -> Host | None:
-    """Rows enough to show how a step responds to its point, if they are few beside all."""
+    """A small sample of the rows for cheap look-ahead steps, or None if there is no good one."""
     table, (rows, width) = observed.table, observed.table.shape
     count = min(
         rows // _SAMPLED_ONE_IN, int(min(_SAMPLE_BYTES, table.runner.budget / 8) / 8 / width)

@@ -22,22 +22,24 @@ from longaxis.tables.table import Table
 
 _RECENTRINGS = 4
 _INFLATION = 16.0
-"""A column's squares about the shift may be this many times those about its mean."""
+"""A column is measured again if its squares about the shift are over this many times those about
+its mean, since its variance would lose digits."""
 
 
 class Observed(NamedTuple):
     table: Table
     weights: Weights
-    """With none for the empty rows."""
+    """The weights of the rows. A row in which every entry is missing has the weight 0."""
     center: bool
     mean: Host
     deviation: Host
-    """With the divisor n. It is 0 for a column that is empty, or constant up to its rounding."""
+    """Each column's deviation, with the divisor n. 0 if it is empty, or constant up to rounding."""
     shares: Host
-    """Of the weight, for the rows that have each column."""
+    """For each column, the share of the total weight in the rows where it is observed."""
     gaps: int
     covariance: Host | None
-    """In standard units, with each gap at about the mean."""
+    """The covariance in standard units, with each gap at about its column's mean. Its diagonal is
+    set to 1. Only the full model needs it, so it is otherwise None."""
     passes: int
 
     @property
@@ -46,11 +48,11 @@ class Observed(NamedTuple):
 
     @property
     def resolution(self) -> float:
-        """In standard units, the digits end here: the mean has none beyond its float64."""
+        """The smallest change, in standard units, that the rounding of the means lets one see."""
         return float(8 * EPS64 * (np.abs(self.mean) / self.deviation).max(initial=0))
 
     def overlaps(self, columns: Host) -> Host:
-        """The share of the weight that has both, for each of these columns and every column."""
+        """The share of the weight in rows that have both, for each of `columns` and any column."""
         centring = Centring(roots=self.weights.roots)
         task = partial(_overlaps, columns=columns)
         job = Pass(task, centring=centring, form="dense", vectors=len(columns))
@@ -61,7 +63,8 @@ class Observed(NamedTuple):
 def observe(
     table: Table, weights: Weights, *, center: bool, is_square: bool, scales: bool = False
 ) -> Observed:
-    """By E steps of independent columns, which leave a gap at 0 and count it in their doubt.
+    """Measures each column by E steps that take the columns as independent. Those fill a gap with
+    0, and a column's doubt is then its share of gaps.
 
     Only a fit that `scales` takes a column for constant that varies by its own type's rounding.
     """
@@ -87,7 +90,7 @@ def observe(
         shift = shift + offset * unit
         if not is_far.any() or passes > _RECENTRINGS:
             break
-    # What stays far from the nearest shift that there is must be constant.
+    # A column whose squares are still inflated after the last shift must be constant.
     deviation, covariance = np.sqrt(variances) * ~is_far, None
     eps = table.stored_eps if scales else np.minimum(table.stored_eps, EPS64)
     deviation[is_rounding(deviation * unit, shift, eps)] = 0.0
@@ -101,7 +104,8 @@ def observe(
 
 
 def _first_shift(table: Table, weights: Weights, center: bool) -> tuple[Host, Host]:
-    """A value from the middle of each column, so that a constant one gives zeros, and a unit."""
+    """A first shift and unit for each column. The shift is an actual entry near the median, so that
+    a constant column becomes exact zeros."""
     width, sample = table.shape[1], table.sample()
     if sample is None:
         return np.zeros(width), np.ones(width)

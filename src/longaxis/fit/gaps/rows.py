@@ -34,7 +34,7 @@ _NAMED_PAIRS, _SPARSEST = 3, 256
 class GappyRows(NamedTuple):
     whole: Observed
     varying: Observed
-    """The same for the columns that vary. Its weights are those of the fit."""
+    """The statistics of only the columns that vary. Its weights are those of the fit."""
     settled: Settled
 
     @property
@@ -43,7 +43,7 @@ class GappyRows(NamedTuple):
 
     @property
     def normal(self) -> Normal:
-        """For all the columns."""
+        """The fitted distribution, extended to the columns that do not vary."""
         return self.settled.expected.normal.among(self.live, self.whole.mean)
 
     @property
@@ -96,11 +96,11 @@ def _cure_for_unsettled(observed: Observed) -> str:
 
 
 def distribution_of(fitted: Fitted, model: Model) -> Normal:
-    """The best one for filling gaps that a fit has kept enough for."""
+    """The best distribution for filling gaps that can be built from what the fit has kept."""
     if model.gap_model is not None:
         return model.gap_model
     if model.report.steps:
-        # A fit with gaps from before they had a model of their own.
+        # This fit had gaps, but was saved by a release that kept no gap model.
         return density.as_factors(model)[0]
     map, stream, totals = model.map, fitted.stream, model.totals
     live = np.flatnonzero(map.column_deviations)
@@ -130,7 +130,8 @@ def _warn_of_columns_never_together(observed: Observed) -> None:
         return
     is_apart = observed.overlaps(sparsest) == 0
     if observed.covariance is None:
-        # Factors tie together the many pairs that miss each other by chance, but not whole blocks.
+        # A factor model copes with pairs that never meet by chance. So warn only of those that were
+        # expected to meet in many rows.
         is_apart &= observed.rows * np.outer(shares[sparsest], shares) > math.log(
             100 * is_apart.size
         )

@@ -15,16 +15,17 @@ from longaxis.fit.robust import splits
 from longaxis.model.limits import hotelling_limit
 
 CORE = 0.7
-"""The share of the rows that always stays. It leaves room for a quarter and a sample's luck."""
+"""The share of the rows that is always kept. It allows for 25% of outliers, and sampling error."""
 _FALSE_SHARE = 0.025
 """Of the rows that a test leaves out, about this share are normal ones."""
 _MOST_STEPS = 30
 _LEAST_VARIANCE = 0.1
-"""Of a direction, as a share of the variance of the first component that is left out."""
+"""The least variance of a direction, as a share of that of the first component left out."""
 _USUAL = 0.995
 """The quantile of the other rows' distances that the middle row of a cluster must pass."""
 _LARGE_GROUP, _FARTHER = 0.1, 1.5
-"""If such a share of the other rows forms a group, a cluster must lie that much farther off."""
+"""If over `_LARGE_GROUP` of the other rows form a group too, a cluster counts as outliers only if
+it lies `_FARTHER` times as far off as that group."""
 _ROUNDING = 1e-14
 
 
@@ -33,7 +34,7 @@ class Positions(NamedTuple):
 
     scores: Host
     residuals: Host
-    """Squared."""
+    """Each row's squared distance from the span of the axes."""
 
     def of_rows(self, rows: Host) -> Positions:
         return Positions(self.scores[rows], self.residuals[rows])
@@ -47,16 +48,16 @@ class Judge(NamedTuple):
     core: int
     """How many of them are taken to be no outliers."""
     largest_group: float
-    """The most of them that a near cluster may hold."""
+    """The most rows of the sample that a nearby cluster may hold and still count as outliers."""
     components: int
-    """How many the final fit will keep."""
+    """How many components the final fit will keep."""
     floor: Host
-    """A covariance of the scores that means nothing: that of rounding, and of discrete columns."""
+    """The covariance that rounding and discrete columns give the scores. Every estimate adds it."""
     least_residual: float
-    """No smaller one makes a row an outlier."""
+    """A squared residual below this never makes a row an outlier."""
 
     def excess(self, rows: Positions, counts: Host) -> Host:
-        """`counts` says how many rows each one stands for."""
+        """Each row's largest excess in any test. `counts` says how many rows each stands for."""
         bulk, inside = self._bulk()
         distances = bulk.distances(rows.scores)
         excess = distances / _limit(distances, counts, bulk.rows, len(self.floor))
@@ -70,7 +71,7 @@ class Judge(NamedTuple):
         return excess
 
     def _bulk(self) -> tuple[_Ellipsoid, Host]:
-        """And which rows of the sample it holds."""
+        """The ellipsoid of the bulk, grown from the core, and which sampled rows it holds."""
         scores, outlying = self.sample.scores, self._outlyingness()
         inside = outlying <= np.partition(outlying, self.core - 1)[self.core - 1]
         for _ in range(_MOST_STEPS):
@@ -83,7 +84,7 @@ class Judge(NamedTuple):
         return bulk, inside
 
     def _outlyingness(self) -> Host:
-        """Stahel and Donoho's: the most that a row stands out along any of many directions.
+        """Stahel–Donoho outlyingness: the most that a row stands out along any of many directions.
 
         Along each, the yardstick is the shortest interval that holds a core.
         """
@@ -101,7 +102,7 @@ class Judge(NamedTuple):
         return (np.abs(along - middle[:, None]) / spread[:, None]).max(axis=0)
 
     def _group(self, inside: Positions) -> tuple[Host, float] | None:
-        """A cluster so near that the bulk has swallowed it, as a direction and a cut along it."""
+        """Finds a cluster of outliers inside the bulk, as a direction and a cut along it."""
         whole = _Ellipsoid.of(inside.scores, self.floor)
         points = whole.whitened(inside.scores)
         found = splits.clear_splits(points)
@@ -111,7 +112,7 @@ class Judge(NamedTuple):
         direction, cut = found.directions[is_small][0], found.cuts[is_small][0]
         is_member = points @ direction > cut
         others = _Ellipsoid.of(inside.scores[~is_member], self.floor)
-        # It stays if its rows are usual for the model of the others.
+        # The cluster is kept if its distances are usual under a model of the other rows.
         squares, kept = others.whitened(inside.scores) ** 2, slice(self.components)
         left_out = squares[:, kept.stop :] @ others.variances[kept.stop :] + inside.residuals
         if not any(
@@ -119,7 +120,7 @@ class Judge(NamedTuple):
             for distances in (squares[:, kept].sum(axis=1), left_out)
         ):
             return None
-        # It also stays if the others fall into groups about as far apart, as several species do.
+        # It is also kept if the others form groups about as far apart, as several species do.
         rest = inside.scores[~is_member]
         later = splits.clear_splits(others.whitened(rest))
         is_large = later.sizes > _LARGE_GROUP * others.rows
@@ -168,7 +169,8 @@ class _Ellipsoid(NamedTuple):
         return self.axes / np.sqrt(self.variances)
 
     def widened(self, components: int) -> _Ellipsoid:
-        """Rows do no harm in a direction that is narrow beside the first that the fit leaves out.
+        """Widens the directions that are far narrower than the first component left out, since rows
+        that stand out only there cannot harm the fit.
 
         Real tables have many such directions, as where one column is the logarithm of another.
         """
@@ -186,12 +188,12 @@ class _Ellipsoid(NamedTuple):
 
 
 def _distance_between(points: Host, is_member: Host) -> float:
-    """Between the mean of a group and that of the other points."""
+    """The distance between the mean of a group and that of the other points."""
     return float(np.linalg.norm(points[is_member].mean(axis=0) - points[~is_member].mean(axis=0)))
 
 
 def _limit(distances: Host, counts: Host, rows: int, width: int, tails: int = 1) -> float:
-    """For T² from a fit of so many rows, by Benjamini and Hochberg's false discovery rate.
+    """The limit on T² for a fit of so many rows, by Benjamini and Hochberg's false discovery rate.
 
     The fewer rows lie beyond it, the farther out it moves. So normal data usually loses none.
     `tails` is 2 for a square that only counts on one side.

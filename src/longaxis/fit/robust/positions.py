@@ -20,7 +20,7 @@ _TOLERATED_OFFSET = 4.0
 
 
 def locate(table: Table, centre: Host, spread: Host, gains: Host, axes: Host) -> Positions:
-    """Of the rows of (X − centre) · gains, along the orthonormal columns `axes`.
+    """The positions of the rows of (X − centre) · gains, along the orthonormal columns `axes`.
 
     `spread` is the size of each column's variation, which decides whether it needs a shift.
     """

@@ -31,11 +31,11 @@ from longaxis.tables.wrapped import with_means
 
 _SAMPLED_ROWS, _FEWEST_SAMPLED, _SAMPLED_CELLS = 2000, 64, 2**20
 _GROSS = 30.0
-"""Rows that lie this many times as far from the medians as the core does go before any fit."""
+"""Rows this many times as far from the medians as the core's edge are dropped before any fit."""
 _SPARE_AXES, _USUAL_AXES, _MOST_AXES = 4, 20, 64
 _ROWS_PER_AXIS = 5
 _LARGEST_GROUP = 0.265
-"""A quarter, and a sample's luck."""
+"""The largest share of the rows in one cluster of outliers: a quarter, plus sampling error."""
 _MOST_ROUNDS = 8
 _HARMLESS = 0.1
 """If a round's outliers held less than this of each axis's variance, they were hiding no others."""
@@ -44,9 +44,9 @@ _ROUGH = 1e-4
 
 class Outliers(NamedTuple):
     rows: Host
-    """Their numbers, in order."""
+    """The outliers' row numbers, in rising order."""
     weights: Weights
-    """Those of all the rows, with 0 for these."""
+    """The weights of all the rows, with 0 for the outliers."""
     passes: int
 
 
@@ -100,7 +100,8 @@ class _Search(NamedTuple):
         for part in rows:
             part[counts == 0] = 0.0
 
-        # A step in a dummy is no outlier, unless it is far larger than all other variation.
+        # A change of value in a discrete column, such as a dummy, does not make an outlier, unless
+        # it is far larger than all other variation.
         steps = np.minimum(typical.spread * gains, 1.0) * np.minimum(typical.tied, 0.5)
         drawn = draw(counts, _SAMPLED_ROWS, self.settings.seed)
         in_sample = self.total * len(drawn) / counts.sum()
@@ -130,7 +131,7 @@ def find_outliers(
     has_gaps: bool = False,
     fills: Normal | None = None,
 ) -> Outliers:
-    """For a table of only the columns that count."""
+    """Runs the whole search. The table must hold only the columns that take part in the fit."""
     length, width = table.shape
     given = np.ones(length) if weights.roots is None else weights.roots.weights
     # A sampling weight says nothing of whether its row is right, so each such row has one vote.
@@ -176,7 +177,8 @@ def find_outliers(
 
 
 def _axes(settings: Settings, rows: float, width: int) -> int:
-    """More than the components, since a cluster that tilts one shows best along the next."""
+    """How many axes to judge by. It adds some to the components, since a cluster that tilts one
+    component shows best along the next."""
     wanted = settings.n_components
     axes = min(wanted + _SPARE_AXES, _MOST_AXES) if isinstance(wanted, int) else _USUAL_AXES
     return min(axes, width, max(1, int(rows // _ROWS_PER_AXIS)))
@@ -193,7 +195,7 @@ def _worst(excess: Host, counts: Host, room: float) -> Host:
 
 
 def _gains(sample: Host, typical: Typical, settings: Settings) -> Host:
-    """What multiplies each column, so that the middle row lies 1 from the medians.
+    """The factor for each column that puts the median row at a distance of 1 from the medians.
 
     Scaling is by spreads, since outliers would shrink themselves by raising a deviation.
     """
@@ -201,13 +203,14 @@ def _gains(sample: Host, typical: Typical, settings: Settings) -> Host:
     divisors = (typical.spread if scale else ones) if isinstance(scale, bool) else scale
     gains = np.divide(1.0, divisors, out=np.zeros_like(ones), where=divisors > 0)
     gains = gains if settings.column_weight is None else gains * np.sqrt(settings.column_weight)
-    # After scaling, one spread is never far, even if most rows of a sparse table are nearer.
+    # With scale=True, a row one spread from the medians must not count as far, even if most rows of
+    # a sparse table are nearer.
     least = (typical.spread * gains).max() if scale is True else 0.0
     return gains / max(_radius(np.abs(sample - typical.median) * gains), least)
 
 
 def _radius(sizes: Host) -> float:
-    """The median length of the rows that have any. Gaps count as 0, and no square overflows."""
+    """The median length of the rows that are not 0. Gaps count as 0, and no square overflows."""
     sizes = np.fmax(sizes, 0.0)
     largest = sizes.max(axis=1)
     sizes /= largest[:, None]

@@ -19,8 +19,8 @@ _STARTS, _NEWTON_STEPS, _TURNS = 24, 8, 2
 _CLIP = 3.0
 _CHANCE = 0.05
 _VALLEY = 0.6
-"""The most rows, for each one of the minority, in the middle third between the two means. A skewed
-tail has more than 1 there, and two normal groups that lie four deviations apart have about 0.4."""
+"""A clear split has under this many rows, per row of the minority, in the middle third between the
+two means. A skewed tail has over 1, and two normal groups four deviations apart about 0.4."""
 _LEAST_SHARE = 0.02
 
 
@@ -28,11 +28,11 @@ class Splits(NamedTuple):
     """Along each of some directions, the best cut of the rows into a minority and the others."""
 
     directions: Host
-    """As rows of length 1."""
+    """One direction in each row, of length 1."""
     cuts: Host
-    """The minority lies above these."""
+    """The position of the cut along each direction. The minority lies above it."""
     sizes: Host
-    """Of the minority."""
+    """The number of rows in each minority."""
     between: Host
     """The variance that lies between the two groups."""
 
@@ -50,12 +50,12 @@ def along(directions: Host, points: Host) -> Host:
 
 
 def product(left: Host, right: Host) -> Any:
-    """Without the threads of BLAS, which take longer to wake than such a product does."""
+    """A matrix product that avoids BLAS, whose threads take longer to wake than it takes to run."""
     return host_backend().matmul(left, right)
 
 
 def clear_splits(points: Host) -> Splits:
-    """Those that neither chance nor a skewed tail explains, with the clearest first."""
+    """The splits that neither chance nor a skewed tail explains, with the clearest first."""
     starts, (count, width) = _starts(points), points.shape
     found = _best_cuts(points, np.concatenate([starts, _least_normal(points, starts)]))
     # For a given cut of normal rows, `between` follows Beta(a, b). `chance` is the logarithm of
@@ -97,13 +97,13 @@ def _least_normal(points: Host, starts: Host) -> Host:
         slopes = bells.sum(axis=1) - np.vecdot(positions, pulls)
         peaked = _of_length_one(product(pulls, points) - slopes[:, None] * peaked)
     directions = np.concatenate([skewed, peaked])
-    # With the longer tail above.
+    # Flip each direction so that its longer tail is on the positive side.
     near = _near(directions, points)
     return directions * np.copysign(1.0, np.vecdot(near, near * near))[:, None]
 
 
 def _near(directions: Host, points: Host) -> Host:
-    """Clipped, so that a few stray rows do not attract every direction."""
+    """The points' positions, clipped so that a few stray rows do not attract every direction."""
     return np.clip(along(directions, points), -_CLIP, _CLIP)
 
 
@@ -117,7 +117,7 @@ def _best_cuts(points: Host, directions: Host) -> Splits:
 
 
 def _cut(points: Host, directions: Host) -> Splits:
-    """Where two normal groups with one covariance are the most likely."""
+    """Cuts each direction where two normal groups with one covariance are the most likely."""
     count, each = len(points), np.arange(len(directions))
     sizes = np.arange(1, count // 2 + 1)
     falling = np.sort(along(directions, points), axis=1)[:, ::-1]

@@ -28,18 +28,18 @@ class Typical(NamedTuple):
     tied: Host
     """The share of the entries that equal the median."""
     is_rare: Host
-    """Whether only a few of them differ from it."""
+    """Whether only a few of a column's entries differ from its median."""
 
     @classmethod
     def of(cls, rows: Host, eps: float | Host) -> Typical:
-        """`eps` is that of the type in which the rows were stored."""
+        """`eps` is the machine epsilon of the type in which the rows were stored."""
         # Sorting puts the gaps last, and is faster than NumPy's medians.
         columns, each = np.sort(np.ascontiguousarray(rows.T), axis=1), np.arange(rows.shape[1])
         seen = np.maximum(np.count_nonzero(~np.isnan(columns), axis=1), 1)
         median = np.nan_to_num(columns[each, (seen - 1) // 2])
         distances = np.sort(np.abs(columns - median[:, None]), axis=1)
         ties = np.count_nonzero(distances == 0, axis=1)
-        # The median of a rare column's few entries can be tiny by chance, so it gets the largest.
+        # A rare column's median distance can be tiny by chance, so its spread is the largest one.
         is_rare = seen - ties < np.minimum(ties, _FEW_ENTRIES)
         spread = np.nan_to_num(distances[each, np.where(is_rare, seen - 1, (ties + seen - 1) // 2)])
         spread[is_rounding(spread / 2, median, eps)] = 0.0
