@@ -66,7 +66,7 @@ def describe_gaps(per_column: Host, empty_rows: int, rows: int, layout: Layout) 
     scattered = np.where(empty, 0, per_column - empty_rows)
     findings, remedies = [], []
     if empty.any() and rows > 1:
-        findings.append(f"{_counted(empty.sum(), 'empty column')} ({_list(empty, layout)})")
+        findings.append(f"{_counted(int(empty.sum()), 'empty column')} ({_list(empty, layout)})")
         remedies.append("drop the empty columns, or mask them with numpy.ma")
     elif empty.any():
         scattered = per_column
@@ -74,7 +74,7 @@ def describe_gaps(per_column: Host, empty_rows: int, rows: int, layout: Layout) 
         findings.append(_counted(empty_rows, "empty row"))
         remedies.append("drop the empty rows")
     if scattered.any():
-        gaps = _counted(scattered.sum(), "scattered gap")
+        gaps = _counted(int(scattered.sum()), "scattered gap")
         findings.append(f"{gaps} (in column {_list(scattered > 0, layout)})")
         remedies.append("fill in the gaps with PCA(missing='impute'), or drop their rows")
     return f"{', '.join(findings)}. To go on, {'; '.join(remedies)}."
@@ -97,5 +97,5 @@ def _counted(count: float, one: str, several: str | None = None) -> str:
 
 def _list(chosen: Host, layout: Layout) -> str:
     columns = np.flatnonzero(chosen)
-    shown = [layout.name(i) for i in columns[:_LISTED]]
+    shown = [layout.name(i) for i in columns[:_LISTED].tolist()]
     return ", ".join(shown) + (", ..." if len(columns) > _LISTED else "")

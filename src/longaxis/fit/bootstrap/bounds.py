@@ -164,9 +164,10 @@ def _checked_fit(table: Table, weights: Weights, model: Model, settings: Setting
     seen, expected = fitted.map.column_deviations, model.map.column_deviations
     allowed = (_SAME_GAPPY_ROWS if settings.imputes else _SAME_ROWS) * expected
     if (other := np.flatnonzero((np.abs(seen - expected) > allowed) & (expected > 0))).size:
+        first = int(other[0])
         raise ValueError(
-            f"Column {table.layout.name(other[0])} of X has the deviation {seen[other[0]]:.3g}, "
-            f"but had {expected[other[0]]:.3g} in the fit. {advice}"
+            f"Column {table.layout.name(first)} of X has the deviation {seen[first]:.3g}, "
+            f"but had {expected[first]:.3g} in the fit. {advice}"
         )
     live = model.map.counted & (_ranks(model) < fitted.n_components)
     seen, expected = fitted.map.deviations[_ranks(model)[live]], model.map.deviations[live]
