@@ -47,10 +47,14 @@ def with_extras(*extras):
     return environment
 
 
+def dependencies():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    return project["dependencies"]
+
+
 def with_older_numpy(group):
     """A group of tools that do not accept the latest NumPy yet, and our other dependencies."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    needed = [each for each in project["dependencies"] if not each.startswith("numpy")]
+    needed = [each for each in dependencies() if not each.startswith("numpy")]
     environment = Environment("-tools")
     environment.install(*needed, "--group", group)
     return environment
@@ -68,7 +72,9 @@ def test(*arguments):
 
 
 def lint():
-    environment = with_older_numpy("lint")
+    # Without longaxis itself, since installing it would build the kernels.
+    environment = Environment("-lint")
+    environment.install(*dependencies(), "--group", "lint")
     environment.run("-m", "ruff", "check")
     environment.run("-m", "ruff", "format", "--check")
     environment.run("-m", "mypy")
