@@ -11,7 +11,7 @@ import numpy as np
 from longaxis.api.applying import Applying
 from longaxis.api.array_types import ArrayT
 from longaxis.api.intervals import Intervals, check_resamplable, read_resampling
-from longaxis.api.parameters import Seed, refusal, weights_for
+from longaxis.api.parameters import Seed, fit_request, refusal, weights_for
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F64, Array, Host
 from longaxis.fit.bootstrap.bounds import bounds
@@ -27,7 +27,7 @@ from longaxis.model.summary import Summary
 from longaxis.runners.progress import Progress
 from longaxis.tables.leading_axes import as_rows, with_leading
 from longaxis.tables.result_labels import labelled_like
-from longaxis.tables.table import Request, Table
+from longaxis.tables.table import Table
 
 type Distance = Literal["reconstruction_error", "hotelling_t2"]
 
@@ -286,8 +286,7 @@ class Diagnostics(Applying[ArrayT]):
         model, state = self._model_valid_for("intervals"), self._required_state
         settings = state.settings
         check_resamplable(model, settings)
-        takes_gaps = settings.imputes or bool(model.map.weightless) or has_zeros(sample_weight)
-        request = Request(resources._replace(progress=False), None, takes_gaps)
+        request = fit_request(resources._replace(progress=False), settings, sample_weight)
         progress = Progress(resources.progress)
         with closing(progress), self._open_checked(X, request) as table:
             weights = weights_for(X, sample_weight, table)

@@ -12,14 +12,14 @@ import numpy as np
 from longaxis.backends.libraries import to_host
 from longaxis.dtypes import F32, F64, DType, Host
 from longaxis.fit.planner import NAMED_SOLVERS
-from longaxis.matrix.weights import Weights, checked_weights, read_weights
+from longaxis.matrix.weights import Weights, checked_weights, has_zeros, read_weights
 from longaxis.model.fitted import Settings
 from longaxis.runners.devices import device_name
 from longaxis.runners.runner import Resources
 from longaxis.tables.data_array import check_row_order, coordinates, is_labelled
 from longaxis.tables.layout import Layout
 from longaxis.tables.result_labels import frame_labels, row_index
-from longaxis.tables.table import Table
+from longaxis.tables.table import Request, Table
 
 type SolverName = Literal[
     "auto", "full", "covariance_eigh", "covariance_svd", "refined", "randomized", "arpack"
@@ -102,6 +102,12 @@ def read_resources(
         device_name(device)
     shown = None if progress is None else read_flag("progress", progress)
     return Resources(device, _memory(memory_limit), shown)
+
+
+def fit_request(resources: Resources, settings: Settings, sample_weight: object) -> Request:
+    """Nulls and masked entries are read as NaN if they may be filled, or have a weight of 0."""
+    spares = has_zeros(sample_weight) or has_zeros(settings.column_weight)
+    return Request(resources, None, settings.imputes or spares)
 
 
 def read_n_components(value: Any) -> Any:

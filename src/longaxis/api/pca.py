@@ -20,6 +20,7 @@ from longaxis.api.parameters import (
     Seed,
     SolverName,
     check_square,
+    fit_request,
     is_count,
     match_columns,
     read_flag,
@@ -33,7 +34,6 @@ from longaxis.api.rotation import Rotation
 from longaxis.api.state import State, leading_count
 from longaxis.dtypes import Array, Host
 from longaxis.fit import fitting, from_covariance
-from longaxis.matrix.weights import has_zeros
 from longaxis.model import affine, edits, imputation
 from longaxis.model.affine import FewRows, is_few_rows
 from longaxis.model.file import PathOrFile
@@ -212,7 +212,7 @@ class PCA(Diagnostics[ArrayT], Exporting[ArrayT]):
         if isinstance(X, Iterator):
             self._adopt(self._fit_batches(X, sample_weight, settings))
             return self
-        with open_columns(X, _request(self._resources(), settings, sample_weight)) as table:
+        with open_columns(X, fit_request(self._resources(), settings, sample_weight)) as table:
             state, _ = self._fit_table(X, table, sample_weight, settings)
         self._adopt(state)
         return self
@@ -243,7 +243,7 @@ class PCA(Diagnostics[ArrayT], Exporting[ArrayT]):
         array([-2.,  2.,  0.,  0.])
         """
         settings = read_settings(self)
-        with open_columns(X, _request(self._resources(), settings, sample_weight)) as table:
+        with open_columns(X, fit_request(self._resources(), settings, sample_weight)) as table:
             state, narrow = self._fit_table(X, table, sample_weight, settings)
             is_few = self.device in STAYS_ON_HOST and is_few_rows(X, after_fit=True)
             few_rows = FewRows.of(state.model.map, self.whiten) if is_few else None
@@ -546,7 +546,7 @@ class PCA(Diagnostics[ArrayT], Exporting[ArrayT]):
     ) -> State:
         earlier = self._required_state.fitted if self.__sklearn_is_fitted__() else None
         fitting.check_stream(settings)
-        with self._open_checked(X, _request(resources, settings, sample_weight)) as table:
+        with self._open_checked(X, fit_request(resources, settings, sample_weight)) as table:
             layout = earlier.layout.joined(table.layout, "X") if earlier else table.layout
             weights = weights_for(X, sample_weight, table)
             settings = match_columns(settings, self, layout)
@@ -587,12 +587,6 @@ class PCA(Diagnostics[ArrayT], Exporting[ArrayT]):
             raise
         finally:
             progress.close()
-
-
-def _request(resources: Resources, settings: Settings, sample_weight: object) -> Request:
-    """Nulls and masked entries are read as NaN if they may be filled, or have a weight of 0."""
-    spares = has_zeros(sample_weight) or has_zeros(settings.column_weight)
-    return Request(resources, None, settings.imputes or spares)
 
 
 def load(path: PathOrFile) -> PCA:

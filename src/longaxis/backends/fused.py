@@ -31,7 +31,7 @@ from longaxis.backends.compiled.cholesky import cholesky
 from longaxis.backends.compiled.library import TARGET
 from longaxis.backends.compiled.source import Rows, is_readable
 from longaxis.backends.cpu import NumpyBackend
-from longaxis.backends.stack import Spectra, Stack
+from longaxis.backends.stack import Spectra, Stack, leading_pairs
 from longaxis.backends.team import ALONE, Team
 from longaxis.dtypes import F64, Array, DType, Host, Parts
 
@@ -281,11 +281,7 @@ class FusedStack(Stack):
         return np.stack(products)
 
     def _eigen(self, grams: Any, count: int) -> tuple[Array, Array]:
-        found = (self.backend.spectrum(gram, count) for gram in grams)
-        values, vectors = zip(
-            *((s.values, s.leading(count)[:, :count].T) for s in found), strict=True
-        )
-        return np.stack(values), np.stack(vectors)
+        return leading_pairs(self.backend, grams, count)
 
 
 def _projected(block: Any, affine: Callable[..., Any], basis: Any, offset: Any, out: Any) -> Block:

@@ -28,6 +28,14 @@ def workspace(backend: Arithmetic) -> int:
     return 0 if backend.on_host else _WORKSPACE
 
 
+def leading_pairs(backend: Arithmetic, matrices: Host, count: int) -> tuple[Host, Host]:
+    """Each host matrix's eigenvalues in falling order, and its first `count` vectors as rows."""
+    spectra = (backend.spectrum(matrix, count) for matrix in matrices)
+    pairs = ((each.values, each.leading(count)[:, :count].T) for each in spectra)
+    values, vectors = zip(*pairs, strict=True)
+    return np.stack(values), np.stack(vectors)
+
+
 class Spectra(NamedTuple):
     """Of each Gram matrix. Where a diagonal is not finite, the rest means nothing."""
 

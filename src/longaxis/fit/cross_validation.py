@@ -110,7 +110,7 @@ def _curve(folds: Folds, labels: Host, data: Data, goal: Goal) -> Host:
     varies = columns.squares > 0
     if not varies.any():
         raise ValueError("n_components='cv' needs a column that varies. Give a count.")
-    each = np.ones(len(labels)) if data.weights.roots is None else data.weights.roots[:] ** 2
+    each = data.weights.root_of_each_row() ** 2
     sums = np.array([np.bincount(labels, part) for part in (each > 0, each, each * each)])
     progress.start("cross-validation", count)
     splits = []

@@ -80,12 +80,16 @@ def _robust(
 def _outliers(
     table: Table, weights: Weights, settings: Settings, weightless: tuple[int, ...]
 ) -> Outliers:
-    kept = np.delete(np.arange(table.layout.width), table.layout.masked + weightless)
+    kept = left_out.kept_columns(table.layout, weightless)
     narrow = table if len(kept) == table.layout.width else select_columns(table, kept)
     own = left_out.narrowed(settings, kept)
-    if settings.imputes and has_gaps(narrow) and has_gaps(_counted(narrow, weights)):
+    if _has_gaps_to_fill(narrow, weights, settings):
         return find_outliers(narrow, weights, own, has_gaps=True)
     return sparing(narrow, weights, lambda t: find_outliers(t, weights, own))
+
+
+def _has_gaps_to_fill(table: Table, weights: Weights, settings: Settings) -> bool:
+    return settings.imputes and has_gaps(table) and has_gaps(_counted(table, weights))
 
 
 def _counted(table: Table, weights: Weights) -> Table:
@@ -183,7 +187,7 @@ def _of_kept(
     layout = table.layout
     engine.check_width(settings, layout)
     needs_means = bool(weightless) and settings.center
-    kept = np.delete(np.arange(layout.width), layout.masked + weightless)
+    kept = left_out.kept_columns(layout, weightless)
 
     def means(whole: Table) -> tuple[Host, bool]:
         return left_out.means(whole, weights) if needs_means else (np.zeros(layout.width), True)
@@ -193,7 +197,7 @@ def _of_kept(
         (table, means(table)) if is_whole else select_and_look(table, kept, means)
     )
     own = left_out.narrowed(settings, kept)
-    if settings.imputes and has_gaps(narrow) and has_gaps(_counted(narrow, weights)):
+    if _has_gaps_to_fill(narrow, weights, settings):
         observed, may_have_gaps = rows.survey(narrow, weights, settings), True
         if empty := kept[observed.shares == 0].tolist():
             # A column that was never observed is left out, as a masked one is.

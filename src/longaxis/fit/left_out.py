@@ -45,6 +45,10 @@ def weightless_columns(settings: Settings, layout: Layout) -> tuple[int, ...]:
     return tuple(weightless.tolist())
 
 
+def kept_columns(layout: Layout, weightless: tuple[int, ...]) -> Host:
+    return np.delete(np.arange(layout.width), layout.masked + weightless)
+
+
 def narrowed(settings: Settings, kept: Host) -> Settings:
     scale, weight = settings.scale, settings.column_weight
     return settings._replace(

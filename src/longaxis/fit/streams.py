@@ -73,7 +73,7 @@ def add(stream: Stream, table: Table, weights: Weights, settings: Settings) -> S
         return stream
     if values is None or (table.stored.beyond_float64 and not _are_exact(table, values)):
         return _digest(stream, table, weights, settings)
-    counts = np.ones(rows) if weights.roots is None else weights.roots[:] ** 2 * weights.unit
+    counts = weights.root_of_each_row() ** 2 * weights.unit
     return _with_waiting(stream, (np.column_stack([counts, values]),), rows, settings)
 
 

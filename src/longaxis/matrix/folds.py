@@ -109,7 +109,7 @@ def wide_folds(matrix: Matrix, labels: Host, goal: Goal) -> Folds:
     else:
         view, more, triangle, _ = view.matrix.factor()
         rows, count = triangle.T, count + more
-    roots = np.ones(len(labels)) if data.weights.roots is None else data.weights.roots[:]
+    roots = data.weights.root_of_each_row()
     whole = np.column_stack([roots, to_host(view.lift(rows))])
     reduced = [whole[labels == fold] for fold in range(labels.max() + 1)]
     return Folds(reduced, np.full(rows.shape[1], level), view.columns, count)

@@ -69,6 +69,14 @@ class Weights(NamedTuple):
     unit: float = 1.0
     """The largest weight."""
 
+    def of_each_row(self) -> Host:
+        """The weights in float64, with 1 for every row if none were given."""
+        return np.ones(self.totals.rows) if self.roots is None else self.roots.weights.astype(F64)
+
+    def root_of_each_row(self) -> Host:
+        """The same for the `Roots`."""
+        return np.ones(self.totals.rows) if self.roots is None else self.roots[:]
+
 
 def read_weights(sample_weight: Any, rows: int) -> Weights:
     if sample_weight is None:

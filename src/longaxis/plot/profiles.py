@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from longaxis.api.diagnostics import Distance
 from longaxis.api.intervals import Intervals
 from longaxis.api.parameters import read_flag
 from longaxis.api.pca import PCA
@@ -115,7 +116,7 @@ def loadings(
 def contributions(
     pca: PCA | Rotation,
     X: object,
-    of: Literal["reconstruction_error", "hotelling_t2"] = "reconstruction_error",
+    of: Distance = "reconstruction_error",
     *,
     reference: object = None,
     positions: ArrayLike | None = None,

@@ -31,8 +31,7 @@ class Groups(NamedTuple):
     @classmethod
     def dealt(cls, given: Weights, most: int, rng: np.random.Generator, runner: Runner) -> Groups:
         """Deals the rows whose weight is not 0 into at most `most` random groups."""
-        totals = given.totals
-        weights = np.ones(totals.rows) if given.roots is None else given.roots.weights.astype(F64)
+        totals, weights = given.totals, given.of_each_row()
         rows, count = np.flatnonzero(weights), min(most, totals.samples)
         remedy = "Whole sample weights count as repeats: if they are not, divide them by their sum."
         if totals.samples > EXACT_INTEGERS:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longaxis.backends.base import Backend
+from longaxis.backends.stack import leading_pairs
 from longaxis.dtypes import F64, TINY, Host
 from longaxis.fit import fitting
 from longaxis.fit.bootstrap.groups import Groups
@@ -169,9 +170,8 @@ class _InMemory(NamedTuple):
         if matrices.shape[1] < _BATCHED_SIDE:
             values, vectors = np.linalg.eigh(matrices)
             return values[:, ::-1][:, : self.wanted], vectors.mT[:, ::-1][:, : self.wanted]
-        spectra = (self.backend.spectrum(matrix, self.wanted) for matrix in matrices)
-        pairs = [(each.values, each.leading(self.wanted)[:, : self.wanted].T) for each in spectra]
-        return np.array([p[0][: self.wanted] for p in pairs]), np.array([p[1] for p in pairs])
+        values, vectors = leading_pairs(self.backend, matrices, self.wanted)
+        return values[:, : self.wanted], vectors
 
 
 def _group_sums(rows: Host, groups: Groups) -> Host:

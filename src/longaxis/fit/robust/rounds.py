@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from longaxis.accuracy import count_for_share
 from longaxis.dtypes import F64, Host
 from longaxis.fit import engine
 from longaxis.fit.gaps.components import decompose
@@ -119,7 +120,7 @@ class _Search(NamedTuple):
     def _components(self, model: Model) -> int:
         wanted = self.settings.n_components
         if isinstance(wanted, float):
-            return int(np.searchsorted(np.cumsum(model.shares), wanted)) + 1
+            return count_for_share(model.shares, wanted)
         return wanted if isinstance(wanted, int) else model.n_components
 
 
@@ -133,7 +134,7 @@ def find_outliers(
 ) -> Outliers:
     """Runs the whole search. The table must hold only the columns that take part in the fit."""
     length, width = table.shape
-    given = np.ones(length) if weights.roots is None else weights.roots.weights
+    given = weights.of_each_row()
     # A sampling weight says nothing of whether its row is right, so each such row has one vote.
     counts = (given if weights.totals.whole else given > 0).astype(F64)
     total, size = counts.sum(), min(_SAMPLED_ROWS, max(_FEWEST_SAMPLED, _SAMPLED_CELLS // width))
