@@ -64,10 +64,11 @@ def root_of(given: Host, eps: float, rank: int | None, layout: Layout) -> Covari
     unit[live] = np.ldexp(1.0, -np.frexp(sizes)[1])
     matrix, printed = (part * unit[live] * unit[live, None] for part in (given, printed))
     sizes, summed = sizes * unit[live], min(max(eps, EPS64), EPS[F32])
-    floats = eps / 2 * np.abs(matrix) + _SUM_ROUNDING * summed * np.outer(sizes, sizes)
+    products = np.outer(sizes, sizes)
+    floats = eps / 2 * np.abs(matrix) + _SUM_ROUNDING * summed * products
     errors = floats + printed
 
-    asymmetry, products = np.abs(matrix - matrix.T), np.outer(sizes, sizes)
+    asymmetry = np.abs(matrix - matrix.T)
     allowed = np.minimum(errors + errors.T, _MOST_ASYMMETRY * products) + _SLACK * products
     if (asymmetry > allowed).any():
         i, j = np.unravel_index((asymmetry / allowed).argmax(), asymmetry.shape)

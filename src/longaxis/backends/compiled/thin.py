@@ -52,7 +52,12 @@ def pack_matrix(matrix: Array | PackedMatrix) -> PackedMatrix:
 
 
 def _plan(
-    source: Source, matrix: PackedMatrix, bias: Array | None, block_height: int
+    source: Source,
+    matrix: PackedMatrix,
+    bias: Array | None,
+    block_height: int,
+    *,
+    may_read_in_place: bool,
 ) -> Projection:
     (depth, width), dtype = matrix.shape, matrix.panel.items.dtype
     if depth != source.width or depth == 0:
@@ -71,10 +76,11 @@ def _plan(
     scores = Panel(aligned(height * padded, dtype), padded, side)
     scratch = np.full(height, 1, dtype), chunk, scores, new_cursor(), np.zeros(side, dtype)
     sizes = width, padded_bias, height, chunk_width, steps
-    return Projection(source, matrix.panel, *sizes, *scratch, np.empty(0, dtype), 0, 0)
+    in_place = (may_read_in_place and _in_place(source, dtype)) or (np.empty(0, dtype), 0, 0)
+    return Projection(source, matrix.panel, *sizes, *scratch, *in_place)
 
 
-def _in_place(source: Source, dtype: np.dtype[Any]) -> tuple[Array, int, int]:
+def _in_place(source: Source, dtype: np.dtype[Any]) -> tuple[Array, int, int] | None:
     """The last fields of a `Projection`. With few vectors, packing costs as much as multiplying."""
     lines, size = source.lines, dtype.itemsize
     is_unshifted = source.shift_along is source.shift_across is ZEROS
@@ -82,7 +88,7 @@ def _in_place(source: Source, dtype: np.dtype[Any]) -> tuple[Array, int, int]:
     line_step, rest = divmod(lines.strides[0], size)
     has_flat_view = lines.size > 0 and lines.strides[1] == size and line_step > 0 and not rest
     if not (is_unshifted and is_unscaled and lines.dtype == dtype and has_flat_view):
-        return np.empty(0, dtype), 0, 0
+        return None
     span = (len(lines) - 1) * line_step + lines.shape[1]
     # `ravel` is much the faster, but would copy anything else.
     entries = lines.ravel() if lines.flags.c_contiguous else as_strided(lines, (span,), (size,))
@@ -102,8 +108,7 @@ def affine(rows: Rows, matrix: Array | PackedMatrix, bias: Array | None, out: Ar
     # Few rows stay in the nearest caches. Many spread the cost of reading a large matrix, and
     # give long stretches of a column.
     many = source.lines_are_columns or items.nbytes > BAND_BYTES
-    plan = _plan(source, packed, bias, MANY_ROWS if many else FEW_ROWS)
-    plan = Projection(*plan[:-3], *_in_place(source, items.dtype))
+    plan = _plan(source, packed, bias, MANY_ROWS if many else FEW_ROWS, may_read_in_place=True)
     run("affine", (items.dtype, out.dtype), plan, out)
     return sum(plan.total.tolist())
 
@@ -117,7 +122,7 @@ def product(
     """YᵀZ, ZᵀZ and row_weightsᵀZ, for Z = Y @ basis - row_weights[:, None] * offset."""
     source, packed = as_source(rows), pack_matrix(basis)
     dtype, (depth, width) = packed.panel.items.dtype, packed.shape
-    plan = _plan(source, packed, offset, MANY_ROWS)
+    plan = _plan(source, packed, offset, MANY_ROWS, may_read_in_place=False)
     # The totals are Zᵀ[Z Y], with each part padded to whole vectors.
     padded, height = plan.bias.size, round_up(width, TARGET.tile_height)
     row_step = padded + round_up(depth, lanes_of(dtype))

@@ -64,7 +64,8 @@ def bounds(
 ) -> Bounds:
     """The confidence bounds of the model's components, with their signs and in their order."""
     map, live = model.map, np.flatnonzero(model.map.counted)
-    ranks = _ranks(model)[live]
+    all_ranks = _ranks(model)
+    ranks = all_ranks[live]
     wanted = min(ranks.max(initial=0) + 1 + _NEIGHBOURS, model.dimensions, model.totals.samples)
     settings = settings._replace(
         n_components=int(wanted),
@@ -72,7 +73,7 @@ def bounds(
         whiten=False,
         imputes=settings.imputes and has_gaps(table),
     )
-    fitted = _checked_fit(table, weights, model, settings)
+    fitted = _checked_fit(table, weights, model, all_ranks, settings)
     loadings = map.axes * map.deviations[:, None]
     angles = np.full(model.n_components, np.pi / 2)
     found = Bounds(np.stack([map.deviations] * 2), np.stack([loadings] * 2), angles)
@@ -109,7 +110,7 @@ def bounds(
         most = np.maximum(map.spreads, np.abs(loadings))
         np.clip(found.loadings, -most, most, out=found.loadings)
         # The total variance is fixed, and the i-th largest is at most 1 / i of it.
-        largest = model.total_deviation / np.sqrt(_ranks(model) + 1)
+        largest = model.total_deviation / np.sqrt(all_ranks + 1)
         np.minimum(found.deviations, np.maximum(largest, map.deviations), out=found.deviations)
     return found
 
@@ -151,7 +152,9 @@ def _ranks(model: Model) -> Host:
     return np.argsort(np.argsort(-model.shares, kind="stable")) + dropped
 
 
-def _checked_fit(table: Table, weights: Weights, model: Model, settings: Settings) -> Model:
+def _checked_fit(
+    table: Table, weights: Weights, model: Model, ranks: Host, settings: Settings
+) -> Model:
     """A fresh fit of the table. Raises unless it has the rows that the model was fitted on."""
     advice = "intervals needs the X and the sample_weight that the model was fitted on."
     given, known = weights.totals, model.totals
@@ -169,8 +172,8 @@ def _checked_fit(table: Table, weights: Weights, model: Model, settings: Setting
             f"Column {table.layout.name(first)} of X has the deviation {seen[first]:.3g}, "
             f"but had {expected[first]:.3g} in the fit. {advice}"
         )
-    live = model.map.counted & (_ranks(model) < fitted.n_components)
-    seen, expected = fitted.map.deviations[_ranks(model)[live]], model.map.deviations[live]
+    live = model.map.counted & (ranks < fitted.n_components)
+    seen, expected = fitted.map.deviations[ranks[live]], model.map.deviations[live]
     if (
         not settings.imputes
         and (np.abs(seen - expected) > _SAME_COMPONENTS * expected.max(initial=0)).any()

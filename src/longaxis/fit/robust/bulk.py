@@ -111,7 +111,8 @@ class Judge(NamedTuple):
             return None
         direction, cut = found.directions[is_small][0], found.cuts[is_small][0]
         is_member = points @ direction > cut
-        others = _Ellipsoid.of(inside.scores[~is_member], self.floor)
+        rest = inside.scores[~is_member]
+        others = _Ellipsoid.of(rest, self.floor)
         # The cluster is kept if its distances are usual under a model of the other rows.
         squares, kept = others.whitened(inside.scores) ** 2, slice(self.components)
         left_out = squares[:, kept.stop :] @ others.variances[kept.stop :] + inside.residuals
@@ -121,10 +122,10 @@ class Judge(NamedTuple):
         ):
             return None
         # It is also kept if the others form groups about as far apart, as several species do.
-        rest = inside.scores[~is_member]
-        later = splits.clear_splits(others.whitened(rest))
+        rest_points = others.whitened(rest)
+        later = splits.clear_splits(rest_points)
         is_large = later.sizes > _LARGE_GROUP * others.rows
-        groups = later.directions[is_large] @ others.whitened(rest).T > later.cuts[is_large, None]
+        groups = later.directions[is_large] @ rest_points.T > later.cuts[is_large, None]
         apart = _distance_between(inside.scores, is_member)
         if any(_FARTHER * _distance_between(rest, group) > apart for group in groups):
             return None
