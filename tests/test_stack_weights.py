@@ -125,6 +125,12 @@ def test_a_matrix_without_two_rows_is_named(shape, lone):
         fit_stack(X, 1, sample_weight=weights)
 
 
+def test_weights_may_be_python_numbers_as_for_pca():
+    X, weights = padded(mixed(30, 3, "float64"), "repeats")
+    found, expected = (fit_stack(X, sample_weight=w) for w in (weights.astype(object), weights))
+    assert_array_equal(found.explained_variance, expected.explained_variance)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

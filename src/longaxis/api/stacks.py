@@ -20,11 +20,10 @@ from longaxis.api.parameters import (
     refusal,
 )
 from longaxis.backends.base import Backend
-from longaxis.backends.libraries import to_host
 from longaxis.dtypes import Array, Host
 from longaxis.fit import engine
 from longaxis.fit.stacks import batches
-from longaxis.matrix.weights import checked_weights, read_weights
+from longaxis.matrix.weights import as_real_array, checked_weights, read_weights
 from longaxis.model.fitted import Settings
 from longaxis.tables.data_array import check_row_order, coordinates, is_labelled
 from longaxis.tables.gap_checks import GapError
@@ -198,11 +197,7 @@ def fit_stack(
 def _read_stack_weights(X: object, sample_weight: object, matrices: Matrices) -> Host:
     """The weights, with a row for each matrix. Those that all matrices share are not copied."""
     check_row_order(X, sample_weight)
-    if np.ma.is_masked(sample_weight):
-        raise ValueError("sample_weight has masked entries. Give those rows a weight of 0.")
-    given, shape = np.asarray(to_host(sample_weight)), (*matrices.leading, matrices.shape[0])
-    if given.dtype.kind not in "biuf":
-        raise ValueError(f"sample_weight must hold real numbers, not {given.dtype}.")
+    given, shape = as_real_array(sample_weight), (*matrices.leading, matrices.shape[0])
     weights = checked_weights(given.ravel(), "sample_weight", "flat position").reshape(given.shape)
     try:
         return np.broadcast_to(weights, shape).reshape(-1, shape[-1])

@@ -81,14 +81,7 @@ class Weights(NamedTuple):
 def read_weights(sample_weight: Any, rows: int) -> Weights:
     if sample_weight is None:
         return Weights(Totals(rows, rows, float(rows), float(rows)))
-    if np.ma.is_masked(sample_weight):
-        raise ValueError("sample_weight has masked entries. Give those rows a weight of 0.")
-    weights = np.asarray(to_host(sample_weight))
-    try:
-        if weights.dtype.kind not in "biuf":
-            weights = weights.astype(F64, casting="unsafe" if weights.dtype == object else "safe")
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"sample_weight must hold real numbers, not {weights.dtype}.") from error
+    weights = as_real_array(sample_weight)
     if weights.ndim == 0:
         weights = np.broadcast_to(weights, rows)
     if weights.shape != (rows,):
@@ -103,6 +96,19 @@ def read_weights(sample_weight: Any, rows: int) -> Weights:
     spans = (weights[start : start + _SPAN].astype(F64) for start in range(0, rows, _SPAN))
     totals = tree_merge(map(_totals, spans), Totals.plus, 2) if rows else Totals()
     return Weights(totals, Roots(weights, unit or 1.0), unit or 1.0)
+
+
+def as_real_array(sample_weight: object) -> Host:
+    """The weights on the host, in any shape. Their values are not checked yet."""
+    if np.ma.is_masked(sample_weight):
+        raise ValueError("sample_weight has masked entries. Give those rows a weight of 0.")
+    weights = np.asarray(to_host(sample_weight))
+    try:
+        if weights.dtype.kind not in "biuf":
+            weights = weights.astype(F64, casting="unsafe" if weights.dtype == object else "safe")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"sample_weight must hold real numbers, not {weights.dtype}.") from error
+    return weights
 
 
 def has_zeros(given: Any) -> bool:
